@@ -20,7 +20,7 @@ class Grid:
         return Box(0, 0, self.height, self.width)
 
     def cropped(self, box: Box) -> "Grid":
-        transform = self.transform * Affine.translation(box.left, box.top)
+        transform = self.transform @ Affine.translation(box.left, box.top)
         return Grid(self.crs, transform, *box.shape)
 
     def refined(self, factor: int) -> "Grid":
@@ -30,4 +30,4 @@ class Grid:
         return Grid(self.crs, transform, self.height * factor, self.width * factor)
 
     def shifted(self, rows: float, columns: float) -> "Grid":
-        return replace(self, transform=self.transform * Affine.translation(columns, rows))
+        return replace(self, transform=self.transform @ Affine.translation(columns, rows))
