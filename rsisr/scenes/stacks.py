@@ -1,0 +1,148 @@
+"""Rasters that hold all their bands in one file."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rsisr.errors import InputError
+from rsisr.scenes.assembly import Draft
+from rsisr.scenes.bands import (
+    BandName,
+    Bands,
+    check_four,
+    check_has_colours,
+    find_band,
+    find_colours,
+    likely_instrument,
+    listed,
+    parse_band,
+)
+from rsisr.scenes.identity import Identity, identify, identify_tags
+from rsisr.scenes.locations import Source, file_name
+from rsisr.scenes.pixels import Part, Pixels, Zero
+from rsisr.scenes.rasters import RasterFile
+from rsisr.scenes.scene import Layer, QualityLayer, Scene
+from rsisr.scenes.sensors import COLOURS, QUALITY_SCHEMES, Instrument, quality_scheme
+from rsisr.scenes.units import UNKNOWN, tagged_units
+
+
+def open_raster(source: Source, bands: Bands | None = None, *, need_crs: bool = True) -> Scene:
+    """Any raster with all its bands, or those given, as stored."""
+    stack = Stack(RasterFile(os.fspath(source), need_crs=need_crs))
+    places = range(len(stack.names)) if bands is None else stack.find(bands, stack.instrument)
+    draft = stack.draft(places, "all, as stored" if bands is None else "chosen with --bands")
+    if not draft.pixels.grid.crs:
+        # Black is a colour in a picture.
+        draft = replace(draft, pixels=Pixels(draft.pixels.parts, Zero.NEVER))
+    return draft.scene(tagged_units(draft.pixels) or UNKNOWN)
+
+
+def open_layer(source: Source) -> Layer:
+    """One single-band raster on its own grid."""
+    stack = Stack(RasterFile(os.fspath(source)))
+    if len(stack.names) != 1:
+        raise InputError(
+            f"{stack.file.label}: has {len(stack.names)} bands; give a file that holds only one"
+        )
+    return Layer(stack.file.label, lambda: stack.pixels([0]))
+
+
+class Stack:
+    def __init__(self, file: RasterFile) -> None:
+        self.file = file
+        self.alpha = file.count if _has_alpha_mask(file) else None
+        self.names = _band_names(file)[: file.count - bool(self.alpha)]
+        self.identity = (
+            identify_tags(file.tags, "the file's tags")
+            | identify(file.names[0] or file.vrt_sources[0], "the band names")
+            | identify(file_name(file.label))
+        )
+
+    @property
+    def instrument(self) -> Instrument:
+        is_bytes = self.file.dtypes[0].itemsize == 1
+        return self.identity.instrument or likely_instrument(self.names, is_bytes)
+
+    def find(self, bands: Bands, instrument: Instrument) -> list[int]:
+        return [find_band(self.names, band, instrument, self.file.label) for band in bands]
+
+    def colours(self, bands: Bands | None, instrument: Instrument) -> Draft:
+        """Blue, green, red and NIR: those asked for, else those that the names show."""
+        label, names = self.file.label, self.names
+        if bands is not None:
+            places = self.find(bands, instrument)
+            check_four(places, label)
+            return self.draft(places, "chosen with --bands")
+        check_has_colours(instrument, label)
+        if len(names) < len(COLOURS):
+            raise InputError(
+                f"{label}: has {len(names)} band{'s' * (len(names) > 1)}, but blue, green, red "
+                "and NIR are needed; export all four, or give the product's folder"
+            )
+        if _say_nothing(names):
+            if len(names) > len(COLOURS):
+                raise InputError(
+                    f"{label}: has {len(names)} bands and no names that tell which is which; "
+                    "give blue, green, red and NIR by position, as in --bands 2,3,4,5"
+                )
+            draft = self.draft(range(4), "four unnamed bands, taken as blue, green, red, NIR")
+            return replace(draft, names=[BandName("")] * 4)
+        claims = find_colours(names, instrument)
+        for colour, claim in zip(COLOURS, claims, strict=True):
+            if len(claim) != 1:
+                raise InputError(
+                    f"{label}: {'several bands are' if claim else 'no band is'} named as "
+                    f"{instrument.name} {colour} ({listed(names)}); "
+                    "give blue, green, red and NIR with --bands"
+                )
+        places = [claim[0] for claim in claims]
+        by_word = all(names[place].colour for place in places)
+        numbering = "" if by_word else f", numbered as on {instrument.name}"
+        return self.draft(places, f"the band names{numbering}")
+
+    def pixels(self, places: Sequence[int], zero: Zero = Zero.IN_ALL_BANDS) -> Pixels:
+        return Pixels([Part(self.file, tuple(place + 1 for place in places), self.alpha)], zero)
+
+    def draft(self, places: Sequence[int], origin: str) -> Draft:
+        names = [self.names[place] for place in places]
+        pixels, qa = self.pixels(places), self._quality(self.identity)
+        return Draft(self.file.label, pixels, names, origin, self.identity, is_stack=True, qa=qa)
+
+    def _quality(self, identity: Identity) -> QualityLayer | None:
+        present = [name.quality for name in self.names]
+        if not (name := next((name for name in QUALITY_SCHEMES if name in present), None)):
+            return None
+        place, scheme = present.index(name), quality_scheme(name, identity.collection)
+        # A stack squeezed into bytes has lost the bits.
+        if self.file.dtypes[place].itemsize < np.dtype(scheme.dtype).itemsize:
+            return None
+        return QualityLayer(
+            self.file.label, lambda: self.pixels([place], Zero.NEVER), scheme, self.file.grid
+        )
+
+
+def _band_names(file: RasterFile) -> list[BandName]:
+    """A VRT of one file a band is seldom given names, but its sources have them."""
+    sources = [parse_band(Path(source).stem) for source in file.vrt_sources]
+    if not any(file.names) and len(set(sources)) == file.count and not _say_nothing(sources):
+        return sources
+    return [parse_band(name) for name in file.names]
+
+
+def _say_nothing(names: Sequence[BandName]) -> bool:
+    """No names, names like `layer.1`, or the `Band 1` to `Band 4` that programs count out."""
+    counted = [(name.family, name.number) for name in names] == [("band", n) for n in (1, 2, 3, 4)]
+    return not any(name.colour or (name.number and not counted) for name in names)
+
+
+def _has_alpha_mask(file: RasterFile) -> bool:
+    """GDAL calls the fourth of four byte bands alpha even when it is NIR; its values tell."""
+    if not file.ends_in_alpha or file.count != len(COLOURS):
+        return file.ends_in_alpha
+    if parse_band(file.names[-1]).colour or parse_band(file.names[-1]).number:
+        return False
+    values = Pixels([Part(file, (file.count,))], Zero.NEVER).sample.values
+    return bool(np.isin(values, (0, 255, 65535)).mean() > 0.9) if values.size else True
