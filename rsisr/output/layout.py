@@ -1,0 +1,111 @@
+"""Laying compressed blocks out as a Cloud Optimized GeoTIFF: every directory, then the data."""
+
+import io
+import struct
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tifffile
+
+from rsisr.output.codec import BlockCodec
+from rsisr.output.geotags import GeoTags
+from rsisr.output.pyramid import Block, Pyramid
+from rsisr.output.spec import RasterSpec
+
+CLASSIC_TIFF_BYTES = 2**32 - 1
+
+# GDAL knows a COG by this text after the header. It promises that each block lies between its
+# size and a copy of its last four bytes, which saves a remote reader one request a block.
+_PROMISES = (
+    b"LAYOUT=IFDS_BEFORE_DATA\nBLOCK_ORDER=ROW_MAJOR\nBLOCK_LEADER=SIZE_AS_UINT4\n"
+    b"BLOCK_TRAILER=LAST_4_BYTES_REPEATED\nKNOWN_INCOMPATIBLE_EDITION=NO\n "
+)
+_GHOST_AREA = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%b" % (len(_PROMISES), _PROMISES)
+_LEADER = struct.Struct("<I")
+_TRAILER_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: RasterSpec
+    pyramid: Pyramid
+    codec: BlockCodec
+    tags: GeoTags
+    sizes: Mapping[Block, int]
+
+    def needs_bigtiff(self) -> bool:
+        return self._places(len(self._directories(bigtiff=False)))[1] > CLASSIC_TIFF_BYTES
+
+    def write(self, path: Path, read: Callable[[Block], bytes], bigtiff: bool) -> None:
+        directories = self._directories(bigtiff)
+        offsets, length = self._places(len(directories))
+        with path.open("wb") as file:
+            file.write(self._filled_in(directories, offsets))
+            for block in self.pyramid.in_file_order():
+                data = read(block)
+                file.writelines((_LEADER.pack(len(data)), data, data[-_TRAILER_BYTES:]))
+        self._check(path, length)
+
+    def _places(self, start: int) -> tuple[dict[Block, int], int]:
+        """Where each block's data begins, and where the file ends."""
+        offsets = {}
+        for block in self.pyramid.in_file_order():
+            offsets[block] = start + _LEADER.size
+            start = offsets[block] + self.sizes[block] + _TRAILER_BYTES
+        return offsets, start
+
+    def _directories(self, bigtiff: bool) -> bytes:
+        """A TIFF with every level and no data."""
+        buffer = io.BytesIO()
+        bands = (self.spec.band_count,) if self.spec.band_count > 1 else ()
+        with tifffile.TiffWriter(buffer, bigtiff=bigtiff) as tiff:
+            tiff.filehandle.write(_GHOST_AREA)
+            for level, box in enumerate(self.pyramid.levels):
+                tiff.write(
+                    (b"" for _ in self.pyramid.blocks(level)),
+                    shape=(*box.shape, *bands),
+                    dtype=self.spec.dtype,
+                    tile=self.pyramid.block_shape,
+                    photometric="minisblack" if self.tags.colormap is None else "palette",
+                    colormap=self.tags.colormap,
+                    planarconfig="contig" if bands else None,
+                    extrasamples=["unspecified"] * (self.spec.band_count - 1),
+                    # Uncompressed, tifffile would fill the blocks. The real value comes later.
+                    compression=tifffile.COMPRESSION.ADOBE_DEFLATE,
+                    predictor=self.codec.predictor,
+                    subfiletype=tifffile.FILETYPE.REDUCEDIMAGE if level else 0,
+                    extratags=self.tags.overview if level else self.tags.full_resolution,
+                    metadata=None,
+                    software=False,
+                )
+        buffer.seek(0)
+        with tifffile.TiffFile(buffer) as written:
+            for level, page in enumerate(written.pages):
+                tags = page.aspage().tags
+                tags["Compression"].overwrite(self.codec.compression)
+                sizes = [self.sizes[block] for block in self.pyramid.blocks(level)]
+                tags["TileByteCounts"].overwrite(sizes, dtype="I")
+        return buffer.getvalue()
+
+    def _filled_in(self, directories: bytes, offsets: Mapping[Block, int]) -> bytes:
+        buffer = io.BytesIO(directories)
+        with tifffile.TiffFile(buffer) as tiff:
+            for level, page in enumerate(tiff.pages):
+                starts = [offsets[block] for block in self.pyramid.blocks(level)]
+                page.aspage().tags["TileOffsets"].overwrite(starts)
+        return buffer.getvalue()
+
+    def _check(self, path: Path, length: int) -> None:
+        """Follow the file's own index: each block must be framed where the index says it is."""
+        if path.stat().st_size != length:
+            raise OSError("the file came out with the wrong length")
+        with tifffile.TiffFile(path) as tiff, path.open("rb", buffering=0) as file:
+            for page in tiff.pages:
+                for offset, size in zip(page.dataoffsets, page.databytecounts, strict=True):
+                    file.seek(offset - _LEADER.size)
+                    leader = file.read(_LEADER.size)
+                    file.seek(offset + size - _TRAILER_BYTES)
+                    tail, trailer = file.read(_TRAILER_BYTES), file.read(_TRAILER_BYTES)
+                    if leader != _LEADER.pack(size) or tail != trailer:
+                        raise OSError("a block is not where the file's index says")
