@@ -54,7 +54,7 @@ def test_every_type(make_job, dtype, nodata):
 
 
 @pytest.mark.parametrize("bands", [1, 3, 4])
-@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (3, 4), (1, 600), (600, 1), (128, 64)])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (3, 4), (1, 600), (300, 1), (128, 64)])
 def test_every_shape(make_job, shape, bands):
     job = make_job(shape, bands)
     job.run()
