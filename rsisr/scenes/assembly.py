@@ -71,7 +71,8 @@ def landsat_scene(draft: Draft, mtl: Mtl | None, pan: Layer | None, pan_origin: 
     # The MTL beside Collection 1 reflectance describes the Level-1 bands it was made from.
     if mtl and encoding is not COLLECTION_1:
         declared = mtl.units([name.number for name in draft.names]) or declared
-    as_shipped = not draft.is_stack and pixels.dtype.kind != "f"
+    retyped = pixels.dtype.kind == "f" or (encoding and pixels.dtype.itemsize == 1)
+    as_shipped = not (draft.is_stack or retyped)
     units = tagged_units(pixels) or (declared if as_shipped else checked_units(pixels, declared))
     if _zero_is_fill(draft, encoding):
         draft = replace(draft, pixels=Pixels(pixels.parts, Zero.IN_ANY_BAND))

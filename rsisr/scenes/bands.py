@@ -14,6 +14,7 @@ COLOURED = r"(?P<colour>blue|green|red|nir(?:08)?|near[ _-]?infra-?red)"
 QUALITY = f"(?P<quality>{'|'.join(QUALITY_SCHEMES)})"
 # Names that hold a colour's word but are other bands.
 _OTHER_COLOURS = re.compile(r"edge|ultra|coastal|deep|narrow|short|thermal|swir")
+_FLAGS = re.compile(r"(?<![a-z])(qa|mask|c?dist)(?![a-z])")
 # Bands that only one kind of instrument has.
 _TELLING_BANDS = (
     (MSI, re.compile(r"\bb(08|8a|12)\b|\bscl\b")),
@@ -29,6 +30,10 @@ class BandName:
     number: int | None = None
     colour: str | None = None
     quality: str | None = None
+
+    @property
+    def is_flags(self) -> bool:
+        return bool(self.quality or _FLAGS.search(self.text.lower()))
 
 
 def parse_band(text: str) -> BandName:

@@ -1,18 +1,20 @@
 """The files of a folder or an archive, each with a path that GDAL reads in place."""
 
+import gzip
 import io
 import re
+import sys
 import tarfile
 import zipfile
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from rsisr.errors import InputError
 from rsisr.scenes import gdal, limits
-from rsisr.scenes.locations import file_name, gdal_path, is_virtual
+from rsisr.scenes.locations import file_name, gdal_path, is_virtual, split
 from rsisr.scenes.rasters import RESULT_TAG, RasterFile
 from rsisr.scenes.virtual import VirtualFile
 
@@ -98,22 +100,40 @@ def list_archive(source: str) -> list[Entry]:
     return sorted((e for e in entries if not e.name.startswith(".")), key=lambda e: e.label)
 
 
+class _ModestReader(io.BufferedReader):
+    """tarfile allocates whatever size a header claims for a long name."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if (size or 0) > 2 * limits.MAX_METADATA_BYTES:
+            raise tarfile.ReadError("a header is too long")
+        return super().read(size)
+
+
 def _list_tar(archive: Entry, file: IO[bytes]) -> list[Entry]:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
     # Browsers unpack a .tar.gz and keep its name, so the first bytes decide.
     gzipped = file.read(2) == _GZIP_MAGIC
     file.seek(0)
-    stream = f"/vsigzip/{archive.path}" if gzipped else archive.path
+    # GDAL remembers a gzip stream by its path; the size in it tells a new download from the old.
+    base = f"/vsigzip//vsisubfile/0_{size},{archive.path}" if gzipped else archive.path
+    raw: Any = gzip.GzipFile(fileobj=file) if gzipped else file
     entries, kept = [], 0
-    with tarfile.open(fileobj=file, mode="r:gz" if gzipped else "r:") as tar:
+    with _ModestReader(raw) as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
         for count, member in enumerate(tar, 1):
             _check_archive(archive, count, member.size, kept)
             if member.isfile():
-                label, content = f"{archive.label}/{member.name.removeprefix('./')}", None
-                if _is_metadata(member.name) and (data := tar.extractfile(member)):
-                    content = _read_metadata(data, label)
+                label, content = _member_label(archive, member.name), None
+                if _is_metadata(member.name):
+                    stream.seek(member.offset_data)
+                    content = _read_metadata(stream, label, member.size)
                     kept += len(content)
-                path = f"/vsisubfile/{member.offset_data}_{max(member.size, 1)},{stream}"
+                path = f"/vsisubfile/{member.offset_data}_{max(member.size, 1)},{base}"
                 entries.append(Entry(label, path, content))
+        # tarfile takes a cut header for the end; gzip checks its sum on reaching the real one.
+        if stream.tell() < tar.offset + tarfile.BLOCKSIZE:
+            raise tarfile.ReadError("unexpected end of data")
+        stream.read(limits.MAX_METADATA_BYTES)
     return entries
 
 
@@ -123,7 +143,7 @@ def _list_zip(archive: Entry, file: IO[bytes]) -> list[Entry]:
         for member in zipped.infolist():
             _check_archive(archive, len(zipped.infolist()), member.file_size, kept)
             if not member.is_dir():
-                label, content = f"{archive.label}/{member.filename}", None
+                label, content = _member_label(archive, member.filename), None
                 if _is_metadata(member.filename):
                     with zipped.open(member) as data:
                         content = _read_metadata(data, label)
@@ -131,6 +151,11 @@ def _list_zip(archive: Entry, file: IO[bytes]) -> list[Entry]:
                 path = f"/vsizip/{{{archive.path}}}/{member.filename}"
                 entries.append(Entry(label, path, content))
     return entries
+
+
+def _member_label(archive: Entry, member: str) -> str:
+    folder, name, _ = split(archive.label)
+    return f"{folder}{name}/{member.removeprefix('./')}"
 
 
 def _is_metadata(member: str) -> bool:
@@ -151,8 +176,8 @@ def _check_archive(archive: Entry, members: int, member_bytes: int, metadata_byt
             )
 
 
-def _read_metadata(file: IO[bytes], label: str) -> bytes:
-    content = file.read(limits.MAX_METADATA_BYTES + 1)
+def _read_metadata(file: IO[bytes], label: str, size: int = sys.maxsize) -> bytes:
+    content = file.read(min(size, limits.MAX_METADATA_BYTES + 1))
     if len(content) > limits.MAX_METADATA_BYTES:
         raise InputError(
             f"{label}: is over the limit of {limits.MAX_METADATA_BYTES:,} bytes for metadata; "

@@ -25,7 +25,9 @@ class Product:
         """Only an id rules a product out: a mere mention may name the scene that it matches."""
         if self.identity.instrument is MSI:
             return sentinel2
-        return not (sentinel2 and self.identity.product_id)
+        if self.identity.product_id:
+            return not sentinel2
+        return sentinel2 or not self.source.lower().endswith(".zip")
 
     @property
     def lacks_colours(self) -> bool:

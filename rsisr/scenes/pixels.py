@@ -35,6 +35,8 @@ class Part:
     file: RasterFile
     indexes: tuple[int, ...]
     alpha: int | None = None
+    # Flags and masks among the bands, where a nodata tag of 0 also marks "all is well".
+    flags: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,11 @@ class Pixels:
         bands = [(part.file, index - 1) for part in parts for index in part.indexes]
         self.count = len(bands)
         self.dtype = np.result_type(*(file.dtypes[i] for file, i in bands))
-        self.nodatas = tuple(file.nodatas[i] for file, i in bands)
+        self.nodatas = tuple(
+            None if index in part.flags else part.file.nodatas[index - 1]
+            for part in parts
+            for index in part.indexes
+        )
         self.scales = tuple(file.scales[i] for file, i in bands)
         self.offsets = tuple(file.offsets[i] for file, i in bands)
         self.files = tuple(name for part in parts for name in part.file.files)

@@ -49,7 +49,7 @@ class RasterFile:
             self.vrt_sources = tuple(_vrt_source(dataset, index) for index in dataset.indexes)
             self.files = _local_files(dataset, set())
             self.has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
-            self.ends_in_alpha = self.count > 1 and dataset.colorinterp[-1] == ColorInterp.alpha
+            self.ends_in_alpha = ColorInterp.alpha in dataset.colorinterp[1:][-1:]
             self._striped = dataset.block_shapes[0][1] == dataset.width
             self._interleaved = dataset.interleaving == Interleaving.pixel
         # Handles share neither decoded strips nor a place in a gzip stream, so those get one.
@@ -58,12 +58,14 @@ class RasterFile:
         self._idle: list[DatasetReader] = []
         self._closed = False
         self._whole_rows = lru_cache(maxsize=2)(self._decode)
+        self._rows_lock = threading.Lock()
 
     def read(self, indexes: tuple[int, ...], box: Box, out: Values) -> None:
         """Fill `out` with bands `indexes` (from 1) of a box that lies inside the raster."""
         if self._overflows_cache(box):
             rows = Box(box.top, 0, box.bottom, self.grid.width)
-            out[:] = self._whole_rows(indexes, rows)[:, :, box.left : box.right]
+            with self._rows_lock:
+                out[:] = self._whole_rows(indexes, rows)[:, :, box.left : box.right]
         else:
             out[:] = self._decode(indexes, box)
 

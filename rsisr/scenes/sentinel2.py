@@ -28,6 +28,7 @@ QUANTIFICATION = 10_000
 OFFSET = -1000
 # With the offset in place, only noise lies below 1,000, and hardly any of it below this.
 DARKEST_WITH_OFFSET = 900
+_OLD_BASELINE = re.compile(r"_N0[0-3]\d\d_")
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,9 @@ def open_sentinel2(source: Source, bands: Bands | None = None) -> Scene:
     metadata = parse_metadata(metadata_file) if metadata_file else None
     known = metadata.identity if metadata else Identity()
     if isinstance(content, BandSet):
-        first = content.candidates[0].entry if content.candidates else Entry.at(source)
-        identity = known | identify(file_name(source)) | content.identity
-        identity |= identify(Path(first.path).parent.name, "the folder's name")
+        folder = identify(Path(content.source).parent.name, "the folder's name")
+        # A product's id, which a folder may carry, says more than the names of its bands.
+        identity = folder | content.identity if folder.product_id else content.identity | folder
         draft = content.draft(source, bands, identity, MSI)
         draft = replace(draft, pixels=Pixels(draft.pixels.parts, _zero(draft.pixels)))
     else:
@@ -107,7 +108,7 @@ def _units(draft: Draft, metadata: Metadata | None) -> Units:
     if pixels.dtype.itemsize == 1:
         return Units("unknown: the values were stretched to bytes")
     if pixels.dtype.kind == "f" and magnitude(pixels) is Magnitude.REFLECTANCE:
-        return Units.uniform("the values: reflectance from 0 to 1", 1, 0, pixels.count)
+        return Units.reflectance(pixels.count)
     quantification = metadata.quantification if metadata else QUANTIFICATION
     # Mirrors that convert ESA's JPEG 2000 may remove the offset and keep metadata and tags.
     as_shipped = pixels.parts[0].file.label.lower().endswith(".jp2")
@@ -122,6 +123,8 @@ def _units(draft: Draft, metadata: Metadata | None) -> Units:
         offset, origin = metadata.offset, "the metadata"
     elif tagged:
         return tagged
+    elif _OLD_BASELINE.search(draft.identity.product_id or ""):
+        offset, origin = 0, "the product id: a baseline before 04.00"
     else:
         offset, origin = OFFSET, f"no dark pixels: an offset of {OFFSET} is taken to be in place"
     return Units.uniform(origin, 1 / quantification, offset / quantification, pixels.count)

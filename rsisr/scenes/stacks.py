@@ -20,7 +20,7 @@ from rsisr.scenes.bands import (
     listed,
     parse_band,
 )
-from rsisr.scenes.identity import Identity, identify, identify_tags
+from rsisr.scenes.identity import identify, identify_tags
 from rsisr.scenes.locations import Source, file_name
 from rsisr.scenes.pixels import Part, Pixels, Zero
 from rsisr.scenes.rasters import RasterFile
@@ -104,18 +104,20 @@ class Stack:
         return self.draft(places, f"the band names{numbering}")
 
     def pixels(self, places: Sequence[int], zero: Zero = Zero.IN_ALL_BANDS) -> Pixels:
-        return Pixels([Part(self.file, tuple(place + 1 for place in places), self.alpha)], zero)
+        flags = frozenset(place + 1 for place in places if self.names[place].is_flags)
+        indexes = tuple(place + 1 for place in places)
+        return Pixels([Part(self.file, indexes, self.alpha, flags)], zero)
 
     def draft(self, places: Sequence[int], origin: str) -> Draft:
         names = [self.names[place] for place in places]
-        pixels, qa = self.pixels(places), self._quality(self.identity)
+        pixels, qa = self.pixels(places), self._quality()
         return Draft(self.file.label, pixels, names, origin, self.identity, is_stack=True, qa=qa)
 
-    def _quality(self, identity: Identity) -> QualityLayer | None:
+    def _quality(self) -> QualityLayer | None:
         present = [name.quality for name in self.names]
         if not (name := next((name for name in QUALITY_SCHEMES if name in present), None)):
             return None
-        place, scheme = present.index(name), quality_scheme(name, identity.collection)
+        place, scheme = present.index(name), quality_scheme(name, self.identity.collection)
         # A stack squeezed into bytes has lost the bits.
         if self.file.dtypes[place].itemsize < np.dtype(scheme.dtype).itemsize:
             return None

@@ -34,8 +34,14 @@ class Units:
         return cls(origin, (float(scale),) * count, (float(offset),) * count)
 
     @classmethod
+    def reflectance(cls, count: int) -> "Units":
+        return cls.uniform("the values: reflectance from 0 to 1", 1, 0, count)
+
+    @classmethod
     def of(cls, encoding: Encoding, count: int) -> "Units":
-        return cls.uniform(f"the kind: {encoding.name}", encoding.scale, encoding.offset, count)
+        return cls.uniform(
+            f"the standard scale of {encoding.name}", encoding.scale, encoding.offset, count
+        )
 
 
 UNKNOWN = Units("unknown: no MTL, and no scale in the file")
@@ -72,7 +78,7 @@ def checked_units(pixels: Pixels, declared: Units) -> Units:
         return declared
     found, scale = magnitude(pixels), declared.scales[0]
     if found is Magnitude.REFLECTANCE:
-        return Units.uniform("the values: reflectance from 0 to 1", 1, 0, pixels.count)
+        return Units.reflectance(pixels.count)
     if scale == Magnitude.TEN_THOUSANDTHS.value:
         # Dark water lies in the range of bytes, and snow in that of digital numbers.
         fits = pixels.dtype.itemsize > 1
