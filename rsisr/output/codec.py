@@ -5,6 +5,7 @@ from typing import Any
 
 import imagecodecs
 import numpy as np
+from isal import isal_zlib
 from tifffile import COMPRESSION, PREDICTOR
 
 from rsisr.output.creation import CreationOptions
@@ -12,8 +13,17 @@ from rsisr.output.spec import Pixels, RasterSpec
 
 _Coder = Callable[..., Any]
 
+
+def _deflate(raw: Any, level: int) -> bytes:
+    if level > 1:
+        return bytes(imagecodecs.deflate_encode(raw, level))
+    # ISA-L's level 3 packs as well as libdeflate's level 1 in a third of the time. Its lower
+    # levels will not do: their bytes vary with the calling thread's stack address.
+    return isal_zlib.compress(raw, 3)
+
+
 _SCHEMES: dict[str, tuple[COMPRESSION, _Coder, _Coder]] = {
-    "DEFLATE": (COMPRESSION.ADOBE_DEFLATE, imagecodecs.deflate_encode, imagecodecs.deflate_decode),
+    "DEFLATE": (COMPRESSION.ADOBE_DEFLATE, _deflate, imagecodecs.deflate_decode),
     "ZSTD": (COMPRESSION.ZSTD, imagecodecs.zstd_encode, imagecodecs.zstd_decode),
     "LZMA": (COMPRESSION.LZMA, imagecodecs.lzma_encode, imagecodecs.lzma_decode),
     "LZW": (COMPRESSION.LZW, lambda raw, _: imagecodecs.lzw_encode(raw), imagecodecs.lzw_decode),
