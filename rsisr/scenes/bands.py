@@ -14,7 +14,8 @@ COLOURED = r"(?P<colour>blue|green|red|nir(?:08)?|near[ _-]?infra-?red)"
 QUALITY = f"(?P<quality>{'|'.join(QUALITY_SCHEMES)})"
 # Names that hold a colour's word but are other bands.
 _OTHER_COLOURS = re.compile(r"edge|ultra|coastal|deep|narrow|short|thermal|swir")
-_FLAGS = re.compile(r"(?<![a-z])(qa|mask|c?dist)(?![a-z])")
+# Masks and the by-products of surface temperature, which are often 0 throughout.
+_FLAGS = re.compile(r"(?<![a-z])(qa|mask|dist|st_[a-z]{4,5})(?![a-z0-9])")
 # Bands that only one kind of instrument has.
 _TELLING_BANDS = (
     (MSI, re.compile(r"\bb(08|8a|12)\b|\bscl\b")),

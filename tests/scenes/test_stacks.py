@@ -184,9 +184,10 @@ def test_a_picture_needs_no_crs_and_keeps_its_black(tmp_path, refusal):
     assert "no CRS" in refusal(path, opener=open_raster)
 
 
-def test_zero_in_a_band_of_flags_does_not_empty_a_raster(tmp_path, read):
+@pytest.mark.parametrize("name", ["QA_RADSAT", "CLOUD_MASK", "ST_DRAD"])
+def test_zero_in_a_band_of_flags_does_not_empty_a_raster(tmp_path, read, name):
     pixels = np.concatenate([DN, DN[:1] * 0])
-    path = write_stack(tmp_path / "a.tif", pixels, names=(*LANDSAT_NAMES, "QA_RADSAT"))
+    path = write_stack(tmp_path / "a.tif", pixels, names=(*LANDSAT_NAMES, name))
     values, valid = read(path, opener=open_raster)
     assert_array_equal(values, pixels)
     assert valid.all()
