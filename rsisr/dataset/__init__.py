@@ -1,0 +1,1 @@
+"""Training data: building, storing and degrading it. `store` and `simulate` need no rasterio."""

@@ -1,0 +1,1 @@
+"""Networks, their recipes and their weights. Nothing here needs rasterio."""

@@ -1,0 +1,1 @@
+"""The training loop. It imports without rasterio, so that it runs on a bare GPU machine."""

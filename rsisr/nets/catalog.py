@@ -1,0 +1,78 @@
+"""The shipped models, and the header of any weights file. Nothing here loads torch."""
+
+import hashlib
+from pathlib import Path
+
+import msgspec
+from safetensors import SafetensorError, safe_open
+
+from rsisr.errors import ModelError
+from rsisr.nets.recipe import Recipe, read_recipe
+from rsisr.shipping import shipped
+
+FORMAT_VERSION = 1
+HEADER_KEY = "rsisr"
+DEFAULT_MODEL = "fast"
+
+
+class Header(msgspec.Struct, frozen=True):
+    recipe: Recipe
+    data: str  # what it was trained on
+    steps: int
+    # PSNR gains over cubic in dB, keyed `<split>` and `<split>_pan`; other measures by their names.
+    scores: dict[str, float] = {}
+    format_version: int = FORMAT_VERSION
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def model_names() -> list[str]:
+    return sorted(path.stem for path in shipped("weights").glob("*.safetensors"))
+
+
+def shipped_weights(name: str) -> Path:
+    if name not in model_names():
+        raise ModelError(f"no model is named {name!r}; choose from {', '.join(model_names())}")
+    return shipped("weights") / f"{name}.safetensors"
+
+
+def find_weights(model: str | None, weights: str | Path | None) -> Path:
+    """The file that `--model` and `--weights` ask for. Given both, they must be one network."""
+    if weights is None:
+        return shipped_weights(model or DEFAULT_MODEL)
+    if model is not None:
+        found, named = (read_header(p).recipe for p in (Path(weights), shipped_weights(model)))
+        if type(found.network) is not type(named.network):
+            raise ModelError(f"{weights}: these are {found.name} weights, not {model}; drop --model")
+    return Path(weights)
+
+
+def find_recipe(name_or_file: str | Path) -> Recipe:
+    recipes = {path.stem: path for path in shipped("models").glob("*.toml")}
+    path = recipes.get(str(name_or_file), Path(name_or_file))
+    if not path.is_file():
+        names = ", ".join(sorted(recipes))
+        raise ModelError(f"{name_or_file}: no such recipe; give a TOML file or one of {names}")
+    return read_recipe(path)
+
+
+def read_header(path: Path) -> Header:
+    try:
+        with safe_open(path, "numpy") as file:
+            text = (file.metadata() or {}).get(HEADER_KEY)
+        if text is None:
+            raise ModelError(f"{path}: not rsisr weights; use a file that rsisr train wrote")
+        if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
+            raise ModelError(f"{path}: weights format {version} is newer; upgrade rsisr")
+        return msgspec.json.decode(text, type=Header)
+    except (OSError, SafetensorError, msgspec.DecodeError) as error:
+        raise ModelError(
+            f"{path}: unreadable weights ({error}); use a .safetensors file that rsisr train wrote"
+        ) from error
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

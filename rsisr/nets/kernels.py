@@ -1,0 +1,66 @@
+"""Fixed interpolation and smoothing filters, on the last two axes of a tensor."""
+
+import torch
+from torch import Tensor
+
+LANCZOS_REACH = 3
+
+
+def cubic(distance: Tensor) -> Tensor:
+    """GDAL's cubic convolution (Keys, a = −0.5). Torch's own is sharper, and misplaces ramps."""
+    d = distance.abs()
+    inner = (1.5 * d - 2.5) * d * d + 1
+    outer = ((-0.5 * d + 2.5) * d - 4) * d + 2
+    return torch.where(d < 1, inner, torch.where(d < 2, outer, 0))
+
+
+def lanczos_taps(offset: float) -> Tensor:
+    """Seven taps that read `offset` pixels (at most a half) past their middle."""
+    distance = torch.arange(-LANCZOS_REACH, LANCZOS_REACH + 1, dtype=torch.float64) - offset
+    window = torch.sinc(distance / LANCZOS_REACH) * (distance.abs() < LANCZOS_REACH)
+    taps = torch.sinc(distance) * window
+    taps /= taps.sum()
+    # Plain Lanczos lands up to 0.02 pixel off; a slight tilt puts the centroid where it belongs.
+    weight = taps.abs()
+    tilt = weight * (distance - (weight * distance).sum() / weight.sum())
+    return taps - tilt * (taps * distance).sum() / (tilt * distance).sum().clamp_min(1e-12)
+
+
+def subpixel_offsets(scale: int, phase: float) -> Tensor:
+    """The centres of an input pixel's `scale` outputs, in input pixels from its own centre."""
+    return (torch.arange(scale, dtype=torch.float64) + 0.5 + phase) / scale - 0.5
+
+
+def filter_axis(image: Tensor, taps: list[float], axis: int) -> Tensor:
+    """Correlate along one axis, which shrinks by `len(taps) - 1`."""
+    length = image.shape[axis] - len(taps) + 1
+    terms = [(image.narrow(axis, i, length), tap) for i, tap in enumerate(taps) if abs(tap) > 1e-9]
+    total = terms[0][0] * terms[0][1]
+    for term, tap in terms[1:]:
+        total.add_(term, alpha=tap)
+    return total
+
+
+def smooth(image: Tensor, taps: list[float]) -> Tensor:
+    return filter_axis(filter_axis(image, taps, -2), taps, -1)
+
+
+def shift(image: Tensor, rows: float, columns: float) -> Tensor:
+    """Read each pixel a fraction further on. Every side shrinks by `LANCZOS_REACH`."""
+    image = filter_axis(image, lanczos_taps(rows).tolist(), -2)
+    return filter_axis(image, lanczos_taps(columns).tolist(), -1)
+
+
+def gaussian_sampler(centres: Tensor, sigma: Tensor | float, size: int) -> Tensor:
+    """A matrix [..., centres, size] that blurs `size` pixels and samples them at `centres`.
+
+    Pixel i has its centre at i.
+    """
+    distance = (torch.arange(size, device=centres.device) - centres[..., None]) / sigma
+    # The cut keeps denormal numbers, which are very slow, out of the products.
+    exponent = (-0.5 * distance.square()).masked_fill(distance.abs() > 6, -torch.inf)
+    return exponent.softmax(-1)
+
+
+def trim(image: Tensor, border: int) -> Tensor:
+    return image[..., border : image.shape[-2] - border, border : image.shape[-1] - border]

@@ -1,0 +1,63 @@
+"""The linear path of every model: cubic interpolation, and a least-squares correction to it."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rsisr.nets import kernels
+
+SIZE = 5
+REACH = SIZE // 2
+PAN_CHANNELS = 4  # the 2 × 2 pan pixels of an input pixel
+
+
+def cubic_kernel(bands: int, scale: int, phase: tuple[float, float]) -> Tensor:
+    """GDAL's cubic as a convolution: [bands × scale², bands, 5, 5], in pixel-shuffle order."""
+    taps = torch.arange(-REACH, REACH + 1)
+    rows, columns = (
+        kernels.cubic(taps - kernels.subpixel_offsets(scale, axis)[:, None]) for axis in phase
+    )
+    kernel = torch.einsum("bc,iy,jx->bijcyx", torch.eye(bands).double(), rows, columns)
+    return kernel.flatten(0, 2).float()
+
+
+def without_plane(rows: Tensor, columns: Tensor) -> Tensor:
+    """The matrix that removes the best plane from values at these positions.
+
+    A filter passed through it has no sum and no first moment: it can neither brighten nor move.
+    """
+    plane = torch.stack([torch.ones_like(rows), rows, columns]).flatten(1).double()
+    return torch.eye(plane.shape[1]).double() - torch.linalg.pinv(plane) @ plane
+
+
+def fit_correction(examples: Iterable[tuple[Tensor, Tensor]], bands: int) -> Tensor:
+    """The 5 × 5 kernel that best maps inputs to what cubic leaves unexplained.
+
+    An example is an input [channels, rows + 4, columns + 4], with any pan channels after the
+    bands, and its residual [bands × scale², rows, columns]. Each counts by its relative error.
+    """
+    gram = moments = torch.zeros(())
+    for stack, residual in examples:
+        # Without the mean, the products are small enough for float32.
+        windows = functional.unfold((stack - stack.mean((1, 2), keepdim=True))[None], SIZE)[0]
+        weighted = windows / (residual.square().mean() + 1e-6)
+        gram = gram + (weighted @ windows.T).double()
+        moments = moments + (weighted @ residual.flatten(1).T).double()
+    projector = _projector(bands, guided=len(gram) > bands * SIZE**2)
+    gram = projector @ gram @ projector
+    ridge = (1e-6 * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram))
+    kernel = projector @ torch.linalg.solve(gram + ridge, projector @ moments)
+    return kernel.T.unflatten(1, (-1, SIZE, SIZE)).float()
+
+
+def _projector(bands: int, guided: bool) -> Tensor:
+    taps = torch.arange(-REACH, REACH + 1.0)
+    blocks = [without_plane(*torch.meshgrid(taps, taps, indexing="ij"))] * bands
+    if guided:
+        halves = torch.tensor([0, 0.5])
+        down, across, rows, columns = torch.meshgrid(halves, halves, taps, taps, indexing="ij")
+        blocks.append(without_plane(rows + down, columns + across))
+    projector: Tensor = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+    return projector

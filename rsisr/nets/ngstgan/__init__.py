@@ -1,0 +1,1 @@
+"""NGSTGAN: an N-Gram Swin generator and a multi-attention U-Net discriminator."""

@@ -1,0 +1,104 @@
+"""A recipe says what a network is and how it is trained. It is TOML, and travels in the weights."""
+
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from rsisr.errors import ModelError
+
+Route = Literal["smooth", "margin", "texture"]
+ROUTES: tuple[Route, ...] = get_args(Route)
+
+Count = Annotated[int, Meta(ge=1)]
+Size = Annotated[int, Meta(ge=1, le=512)]
+Depth = Annotated[int, Meta(ge=1, le=32)]
+Weight = Annotated[float, Meta(ge=0)]
+Share = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True, tag_field="kind"):
+    """A table whose `kind` selects its class."""
+
+
+class Table(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table in which a misspelt key is an error."""
+
+
+class FastShape(Section, tag="fast"):
+    width: Size = 32
+    pan_width: Size = 48
+    depth: Depth = 6
+
+
+class NgstganShape(Section, tag="ngstgan"):
+    width: Size = 96
+    groups: Depth = 4
+    layers: Depth = 6
+    heads: Depth = 6
+    window: Annotated[int, Meta(ge=2, le=32)] = 8
+    mlp_ratio: Depth = 4
+    isfe: bool = True
+    ngram: Depth = 2  # 1 turns the context off
+
+
+class PcfiShape(Section, tag="pcfi"):
+    width: Size = 32
+    heads: Depth = 2
+    patch: Annotated[int, Meta(ge=16, le=64, multiple_of=16)] = 16
+    depths: tuple[Depth, Depth, Depth] = (3, 6, 9)
+    routing: Literal["gain-per-cost", "two-sigma", "off"] = "gain-per-cost"
+    neighbour_weight: Weight = 0.5
+    sampling_rate: Share = 0.25
+    nwib: bool = True
+    cwia: bool = True
+
+
+class Losses(Table):
+    """The weight of each term."""
+
+    log_mse: Weight = 1.0
+    l1: Weight = 0.0
+    spectral_angle: Weight = 0.0
+    perceptual: Weight = 0.0
+    adversarial: Weight = 0.0
+
+
+class Training(Table):
+    steps: Count = 2000
+    batch_size: Count = 8
+    patch_size: Annotated[int, Meta(ge=8, le=512)] = 32  # input pixels
+    optimizer: Literal["soap", "adam", "adamw"] = "soap"
+    learning_rate: Annotated[float, Meta(gt=0)] = 2e-3
+    schedule: Literal["linear", "cosine", "step"] = "linear"
+    # (share of the steps, share of the depth used until then); the rest runs at full depth.
+    growth: tuple[tuple[Share, Share], ...] = ()
+    teacher: str | None = None  # a model whose output stands in for most of the target
+    losses: Losses = Losses()
+    backbone: str = "vgg16"
+    discriminator: Literal["multi-attention", "unet"] = "multi-attention"
+    discriminator_width: Size = 16
+
+
+class Recipe(Table):
+    name: str
+    summary: str = ""
+    bands: Size = 4
+    scale: Annotated[int, Meta(ge=2, le=8)] = 3
+    # Output pixels by which the result lies right of and below the nested grid.
+    phase: Annotated[float, Meta(ge=-0.5, le=0.5)] = 0.5
+    metres: float | None = 30.0  # the input pixels that it is made for; None takes any image
+    wrapper: bool = True
+    linear: bool = True
+    pan: bool = True
+    tile_size: Count = 256
+    network: FastShape | NgstganShape | PcfiShape | None = None
+    training: Training = Training()
+
+
+def read_recipe(path: Path) -> Recipe:
+    try:
+        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Recipe)
+    except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
+        raise ModelError(f"{path}: not a recipe ({error}); see docs/training.md") from error

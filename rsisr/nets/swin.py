@@ -1,0 +1,135 @@
+"""Swin layers with N-Gram context, which both papers use. Tensors are [batch, rows, columns, width]."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rsisr.nets.body import zeroed
+
+
+def partition(image: Tensor, window: int) -> Tensor:
+    """A view [batch, window rows, window columns, window, window, width]."""
+    return image.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
+
+
+def convolve(layer: nn.Module, image: Tensor) -> Tensor:
+    """Apply a layer that takes channels first. Memory stays channels-last, so nothing is copied."""
+    result: Tensor = layer(image.permute(0, 3, 1, 2))
+    return result.permute(0, 2, 3, 1)
+
+
+class WindowAttention(nn.Module):
+    """Self-attention inside [..., window, window, width], with a relative position bias."""
+
+    offset_index: Tensor
+
+    def __init__(self, width: int, heads: int, window: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.project = nn.Linear(width, width)
+        span = 2 * window - 1
+        offsets = torch.cartesian_prod(*[torch.arange(1.0 - window, window)] * 2)
+        # Heads start with a liking for near pixels, from sharp to broad, which saves many steps.
+        slopes = 0.5 ** torch.arange(heads)
+        self.position_bias = nn.Parameter((-slopes[:, None] * offsets.norm(dim=1)).flatten())
+        places = (torch.arange(window)[:, None] * span + torch.arange(window)).flatten()
+        index = places[:, None] - places + span * span // 2
+        self.register_buffer("offset_index", index, persistent=False)
+
+    def forward(self, windows: Tensor) -> Tensor:
+        tokens = windows.reshape(-1, len(self.offset_index), windows.shape[-1])
+        query, key, value = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        bias = self.position_bias.view(1, self.heads, -1)[:, :, self.offset_index].to(query.dtype)
+        mixed = attend(query, key, value, bias)
+        result: Tensor = self.project(mixed.transpose(1, 2).flatten(2))
+        return result.view(windows.shape)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+    if bias.requires_grad and query.device.type == "cpu":
+        # The fused CPU kernel has no gradient for a bias, and its fallback works in float32.
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT + bias
+        return scores.softmax(-1) @ value
+    return functional.scaled_dot_product_attention(query, key, value, bias)
+
+
+class NGramContext(nn.Module):
+    """One vector for each window, from it and its neighbours (NGWP of NGSTGAN, NWIB of PCFI).
+
+    A channel-reducing group convolution (CRGC) sums up each window. Sliding window attention
+    (S-WSA) runs over each N × N block of those, forward and backward, after sequential reflection
+    padding (SRWP). A 1 × 1 convolution merges the two directions.
+    """
+
+    def __init__(self, width: int, heads: int, window: int, n: int) -> None:
+        super().__init__()
+        self.n, self.window = n, window
+        # CRGC's kernel: each output channel sees two input channels of one window.
+        self.reduce = nn.Parameter(torch.randn(window * window * width) / (window * 2**0.5))
+        self.reduce_bias = nn.Parameter(torch.zeros(width // 2))
+        self.attention = WindowAttention(width // 2, heads, n)
+        self.merge = nn.Linear(width, width)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """[batch, window rows, window columns, width]."""
+        unigrams = self.unigrams(image)
+        both = torch.cat([self._pad(unigrams, forward) for forward in (True, False)])
+        ngrams = both.unfold(1, self.n, 1).unfold(2, self.n, 1).permute(0, 1, 2, 4, 5, 3)
+        forward, backward = self.attention(ngrams).mean((3, 4)).chunk(2)
+        context: Tensor = self.merge(torch.cat([forward, backward], -1))
+        return context
+
+    def unigrams(self, image: Tensor) -> Tensor:
+        # As a product and a sum, it is several times faster than as a grouped convolution.
+        kernel = self.reduce.view(self.window, 1, self.window, -1).to(image.dtype)
+        windows = image.unflatten(2, (-1, self.window)).unflatten(1, (-1, self.window))
+        sums = (windows * kernel).sum(2).sum(3)
+        return sums.unflatten(-1, (-1, 2)).sum(-1) + self.reduce_bias.to(image.dtype)
+
+    def _pad(self, unigrams: Tensor, forward: bool) -> Tensor:
+        """Add the N − 1 neighbours of the last row and column after it, or of the first before."""
+        for axis in (1, 2):
+            count = unigrams.shape[axis]
+            own = torch.arange(count, device=unigrams.device)
+            steps = torch.arange(1, self.n, device=unigrams.device)
+            order = [own, steps + count - 1 - self.n] if forward else [steps, own]
+            unigrams = unigrams.index_select(axis, torch.cat(order).clamp(0, count - 1))
+        return unigrams
+
+
+class SwinLayer(nn.Module):
+    """Window attention and an MLP, each behind a LayerNorm (NGSTL when it has a context).
+
+    Shifted windows that would hang over the border are left out rather than wrapped and masked.
+    """
+
+    def __init__(
+        self, width: int, heads: int, window: int, mlp_ratio: int, shifted: bool, ngram: int
+    ) -> None:
+        super().__init__()
+        self.window = window
+        self.shift = window // 2 if shifted else 0
+        self.attention_norm = nn.LayerNorm(width)
+        self.context = NGramContext(width, heads, window, ngram) if ngram > 1 else None
+        self.attention = WindowAttention(width, heads, window)
+        zeroed(self.attention.project)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, width * mlp_ratio),
+            nn.GELU(),
+            zeroed(nn.Linear(width * mlp_ratio, width)),
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        normed = self.attention_norm(image)
+        if self.context:
+            context = self.context(normed)[:, :, :, None, None]
+            normed = (partition(normed, self.window) + context).transpose(2, 3).reshape(image.shape)
+        inside = slice(self.shift, self.shift - self.window if self.shift else None)
+        image = image.clone()
+        if min(image.shape[1:3]) > self.window or not self.shift:
+            mixed = self.attention(partition(normed[:, inside, inside], self.window))
+            partition(image[:, inside, inside], self.window).add_(mixed)
+        result: Tensor = self.mlp(image).add_(image)
+        return result

@@ -1,0 +1,36 @@
+"""Models to and from safetensors files."""
+
+from pathlib import Path
+
+import msgspec
+import safetensors.torch
+import torch
+
+from rsisr.errors import ModelError
+from rsisr.nets.catalog import HEADER_KEY, Header, read_header
+from rsisr.nets.wrapper import Upscaler
+
+
+def encode_weights(model: Upscaler, header: Header) -> bytes:
+    """Learned weights are stored in float16, which halves the file at no measurable cost."""
+    learned = {name for name, value in model.named_parameters() if value.requires_grad}
+    tensors = {
+        name: value.to("cpu", torch.float16 if name in learned else value.dtype).contiguous()
+        for name, value in model.state_dict().items()
+    }
+    return safetensors.torch.save(tensors, {HEADER_KEY: msgspec.json.encode(header).decode()})
+
+
+def load_model(path: Path) -> Upscaler:
+    """The model of a weights file, in float32 on the CPU and ready to be trained further."""
+    recipe = read_header(path).recipe
+    tensors = safetensors.torch.load_file(path)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            model = Upscaler(recipe)
+        model.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ModelError(f"{path}: its tensors do not fit its recipe; get the file again") from error
+    if not all(value.isfinite().all() for value in model.state_dict().values()):
+        raise ModelError(f"{path}: the weights hold NaN or infinity; get the file again")
+    return model
