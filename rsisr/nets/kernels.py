@@ -1,5 +1,7 @@
 """Fixed interpolation and smoothing filters, on the last two axes of a tensor."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -14,16 +16,25 @@ def cubic(distance: Tensor) -> Tensor:
     return torch.where(d < 1, inner, torch.where(d < 2, outer, 0))
 
 
-def lanczos_taps(offset: float) -> Tensor:
-    """Seven taps that read `offset` pixels (at most a half) past their middle."""
-    distance = torch.arange(-LANCZOS_REACH, LANCZOS_REACH + 1, dtype=torch.float64) - offset
+def lanczos_taps(offset: Tensor | float, stretch: float = 1.0) -> Tensor:
+    """[..., taps] that read `offset` pixels (at most a half) past their middle.
+
+    `stretch` widens them, for output pixels that many times larger.
+    """
+    reach = math.ceil(LANCZOS_REACH * stretch)
+    places = torch.arange(-reach, reach + 1, dtype=torch.float64)
+    distance = (places - torch.as_tensor(offset, dtype=torch.float64)[..., None]) / stretch
     window = torch.sinc(distance / LANCZOS_REACH) * (distance.abs() < LANCZOS_REACH)
     taps = torch.sinc(distance) * window
-    taps /= taps.sum()
+
+    def total(values: Tensor) -> Tensor:
+        return values.sum(-1, keepdim=True)
+
+    taps = taps / total(taps)
     # Plain Lanczos lands up to 0.02 pixel off; a slight tilt puts the centroid where it belongs.
     weight = taps.abs()
-    tilt = weight * (distance - (weight * distance).sum() / weight.sum())
-    return taps - tilt * (taps * distance).sum() / (tilt * distance).sum().clamp_min(1e-12)
+    tilt = weight * (distance - total(weight * distance) / total(weight))
+    return taps - tilt * total(taps * distance) / total(tilt * distance).clamp_min(1e-12)
 
 
 def subpixel_offsets(scale: int, phase: float) -> Tensor:

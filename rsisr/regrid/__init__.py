@@ -1,0 +1,1 @@
+"""Pixels carried from one grid to another."""

@@ -1,0 +1,104 @@
+"""Where the pixels of a target grid lie on a source grid."""
+
+import math
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.crs import CRS
+
+from rsisr.grids.box import Box
+from rsisr.grids.grid import Grid, covering_box
+from rsisr.grids.lattice import pixel_mapping
+
+if TYPE_CHECKING:
+    from pyproj import Transformer
+
+Floats = NDArray[np.float64]
+
+# A projection is computed at every so many target pixels and interpolated between, to well under a
+# millimetre at 10 m. The knots belong to the target grid, so no window changes a position.
+_KNOT_SPACING = 16
+
+
+class PixelMap:
+    """Positions are (row, column) in source pixels, with pixel i running from i to i + 1."""
+
+    def __init__(self, source: Grid, target: Grid) -> None:
+        self.source, self.target = source, target
+        self.affine = pixel_mapping(source, target)
+        self.is_separable = self.affine is not None and self.affine.b == self.affine.d == 0
+        # Source pixels from one target row, and column, to the next, in the middle of the source.
+        row, column = self._backward(np.array(source.height / 2), np.array(source.width / 2))
+        rows, columns = self._forward(row + np.array([0, 1, 0]), column + np.array([0, 0, 1]))
+        down, across = np.hypot(rows[1:] - rows[0], columns[1:] - columns[0])
+        self.steps = round(float(down), 6), round(float(across), 6)
+
+    def positions(self, box: Box) -> tuple[Floats, Floats]:
+        """The centres of a box of target pixels: [h, 1] and [1, w] if separable, else [h, w]."""
+        rows, columns = np.arange(box.top, box.bottom), np.arange(box.left, box.right)
+        if self.is_separable:
+            down, _ = self._forward(rows + 0.5, np.zeros(1))
+            _, across = self._forward(np.zeros(1), columns + 0.5)
+            return down[:, None], across[None]
+        (row_knots, row_weights), (column_knots, column_weights) = _knots(rows), _knots(columns)
+        down, across = self._forward(*np.meshgrid(row_knots + 0.5, column_knots + 0.5, indexing="ij"))
+        return row_weights @ down @ column_weights.T, row_weights @ across @ column_weights.T
+
+    def source_box(self, box: Box) -> Box:
+        """The source pixels under a box of target pixels."""
+        return _around(*self._forward(*_outline(box)))
+
+    def target_box(self, box: Box) -> Box:
+        """The target pixels over a box of source pixels."""
+        return _around(*self._backward(*_outline(box)))
+
+    def _forward(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        if self.affine is None:
+            return _project(self.target, self.source, rows, columns)
+        a, b, c, d, e, f = self.affine[:6]
+        return d * columns + e * rows + f, a * columns + b * rows + c
+
+    def _backward(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        if self.affine is None:
+            return _project(self.source, self.target, rows, columns)
+        a, b, c, d, e, f = (~self.affine)[:6]
+        return d * columns + e * rows + f, a * columns + b * rows + c
+
+
+def _knots(pixels: NDArray[np.int64]) -> tuple[Floats, Floats]:
+    """The knots around these pixels, and the [pixels, knots] weights that interpolate them."""
+    first = pixels[0] // _KNOT_SPACING * _KNOT_SPACING
+    knots = np.arange(first, pixels[-1] + _KNOT_SPACING, _KNOT_SPACING, dtype=np.float64)
+    return knots, np.maximum(0, 1 - np.abs(pixels[:, None] - knots) / _KNOT_SPACING)
+
+
+def _outline(box: Box) -> tuple[Floats, Floats]:
+    rows, columns = np.meshgrid(
+        np.linspace(box.top, box.bottom, 9), np.linspace(box.left, box.right, 9), indexing="ij"
+    )
+    return rows, columns
+
+
+def _around(rows: Floats, columns: Floats) -> Box:
+    if not (np.isfinite(rows).all() and np.isfinite(columns).all()):
+        return Box(0, 0, 0, 0)  # beyond what the projection can show
+    return covering_box(columns.min(), rows.min(), columns.max(), rows.max())
+
+
+def _project(start: Grid, end: Grid, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    x, y = _transformer(start.crs, end.crs).transform(*(start.transform @ (columns, rows)))
+    if end.crs.is_geographic:
+        # A grid in degrees may run past 180.
+        turn, middle = math.tau / end.crs.units_factor[1], (end.bounds[0] + end.bounds[2]) / 2
+        x = (x - middle + turn / 2) % turn + middle - turn / 2
+    new_columns, new_rows = ~end.transform @ (x, y)
+    return np.asarray(new_rows), np.asarray(new_columns)
+
+
+@lru_cache(maxsize=8)
+def _transformer(start: CRS, end: CRS) -> "Transformer":
+    from pyproj import Transformer  # most runs need no projection
+
+    return Transformer.from_crs(start.to_wkt(), end.to_wkt(), always_xy=True)

@@ -1,0 +1,94 @@
+"""Reading a raster without gaps, on its own grid or on another."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rsisr.grids.box import Box
+from rsisr.grids.grid import EDGE_NOISE, Grid
+from rsisr.regrid.interpolate import interpolate, reach
+from rsisr.regrid.mapping import Floats, PixelMap
+
+Values = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+
+
+class Readable(Protocol):
+    """A `Scene`, or a `Layer`, whose values have no band axis."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    def read(self, box: Box) -> tuple[Values, Mask]: ...
+
+
+def read_filled(raster: Readable, box: Box, distance: int) -> tuple[Values, Mask]:
+    """[bands, h, w] and validity, with nodata replaced so that no filter meets a cliff.
+
+    Within `distance` of valid pixels the fill depends on the surroundings alone, not on the box.
+    """
+    values, valid = raster.read(box)
+    if valid.any() and not valid.all():
+        radius = 1 << (distance - 1).bit_length()
+        around = box.padded(radius)
+        values = fill_gaps(*raster.read(around), radius)[:, *box.within(around)]
+    return values.reshape(-1, *box.shape), valid
+
+
+def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
+    """Give each gap the mean of the smallest square around it that holds a valid pixel."""
+    values = values.reshape(-1, *valid.shape)
+    height, width = valid.shape
+    layers = torch.from_numpy(np.concatenate([values * valid, valid[None]]))
+    sums = layers.cumsum(1, dtype=torch.float64).cumsum_(2)
+    sums = torch.nn.functional.pad(sums, (1, 0, 1, 0)).numpy()
+    filled = np.where(valid, values, (sums[:-1, -1:, -1:] / sums[-1, -1, -1]).astype(np.float32))
+    counts = np.pad(sums[-1].astype(np.int32), widest, "edge")
+    missing = ~valid
+    for radius in (1 << power for power in range(widest.bit_length())):
+        near, far = widest - radius, widest + radius + 1
+        strips = counts[far : far + height] - counts[near : near + height]
+        count = strips[:, far : far + width] - strips[:, near : near + width]
+        rows, columns = np.nonzero(missing & (count > 0))
+        top, bottom = np.maximum(rows - radius, 0), np.minimum(rows + radius + 1, height)
+        left, right = np.maximum(columns - radius, 0), np.minimum(columns + radius + 1, width)
+        total = sums[:-1, bottom, right] - sums[:-1, top, right]
+        total -= sums[:-1, bottom, left] - sums[:-1, top, left]
+        filled[:, rows, columns] = total / count[rows, columns]
+        missing[rows, columns] = False
+    return filled
+
+
+def containing(positions: Floats) -> NDArray[np.intp]:
+    """The pixel that holds each position. One on an edge belongs to the later pixel, as in GDAL."""
+    return np.floor(positions + EDGE_NOISE).astype(np.intp)
+
+
+def look_up(image: NDArray[np.generic], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.generic]:
+    """`image[rows, columns]`, clipped to its edges, and quick for separable positions."""
+    if rows.shape[1] == 1 and columns.shape[0] == 1:
+        return image.take(columns[0], 1, mode="clip").take(rows[:, 0], 0, mode="clip")
+    return image[rows.clip(0, image.shape[0] - 1), columns.clip(0, image.shape[1] - 1)]
+
+
+class Regridded:
+    """A raster as if it lay on `grid`. To apply a measured shift, pass a shifted grid."""
+
+    def __init__(self, raster: Readable, grid: Grid) -> None:
+        self.raster, self.grid = raster, grid
+        self.mapping = PixelMap(raster.grid, grid)
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        """[bands, h, w], 0 where invalid, and validity: that of the pixel under each centre."""
+        margin = reach(self.mapping)
+        held = self.mapping.source_box(box).padded(margin)
+        if (held & self.raster.grid.box).is_empty:
+            bands = self.raster.read(Box(-1, -1, 0, 0))[0].size
+            return np.zeros((bands, *box.shape), np.float32), np.zeros(box.shape, bool)
+        values, known = read_filled(self.raster, held, margin)
+        rows, columns = positions = self.mapping.positions(box)
+        valid = look_up(known, containing(rows) - held.top, containing(columns) - held.left)
+        result = interpolate(torch.from_numpy(values), held, positions, self.mapping)
+        return result.numpy() * valid, valid
