@@ -14,7 +14,7 @@ _SPELLINGS = {"fp32": "float32", "bf16": "bfloat16"}
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except RuntimeError:
@@ -23,6 +23,9 @@ def choose_device(name: str = "auto") -> torch.device:
         raise UsageError(f"--device {name}: use auto, cpu, cuda or cuda:N")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ModelError(f"--device {name}: torch sees no such CUDA GPU here; use --device cpu")
+    if device.type == "cuda":
+        # cuDNN's default, TF32, has ten bits: cubic would be tens of digital numbers off.
+        torch.backends.cudnn.allow_tf32 = False
     return device
 
 

@@ -38,13 +38,16 @@ class Upscaler(nn.Module):
             for width in (body.widths if body else ())
         )
         self.multiple = body.multiple if body else 1
-        self.classifier: PatchClassifier | None
-        # Kept out of the module tree, where the body already holds it.
-        object.__setattr__(self, "classifier", body.classifier if body else None)
-        # One pixel more for the head, in whole windows.
-        reach = body.halo + 1 if body else 0
-        self.halo = MARGIN + -(-reach // self.multiple) * self.multiple
         self.precision = torch.float32
+
+    @property
+    def classifier(self) -> PatchClassifier | None:
+        return self.body.classifier if self.body else None
+
+    def halo(self, spare: int = 0) -> int:
+        """The input pixels to add at each side of a tile, for it and `spare` more to be right."""
+        reach = spare + (self.body.halo + 1 if self.body else 0)  # one more for the head
+        return MARGIN + -(-reach // self.multiple) * self.multiple
 
     def forward(
         self,
@@ -56,33 +59,36 @@ class Upscaler(nn.Module):
         """[batch, bands, rows, columns] to [batch, bands, scale × (rows − 2 MARGIN), ...].
 
         `pan` has twice the rows and columns, in the bands' units. `routes` is `route`'s answer.
-        `phase` asks for another grid than the recipe's.
+        `phase` asks for another grid than the recipe's, at most half an output pixel away.
         """
         own = (self.recipe.phase, self.recipe.phase)
-        result = functional.pixel_shuffle(self.subpixels(pixels, pan, routes), self.recipe.scale)
         if phase is None or phase == own:
-            return result
+            return self._predict(_stack(pixels, pan), routes, with_cubic=self.recipe.wrapper)
         # Only the correction is resampled, so cubic is exact on every grid.
-        correction = functional.pad(result - self.cubic(pixels, own), [kernels.LANCZOS_REACH] * 4)
+        correction = self._predict(_stack(pixels, pan), routes, with_cubic=False)
+        correction = functional.pad(correction, [kernels.LANCZOS_REACH] * 4)
         moved = kernels.shift(correction, phase[0] - own[0], phase[1] - own[1])
-        return self.cubic(pixels, phase) + moved
+        return moved.add_(self.cubic(pixels, phase)) if self.recipe.wrapper else moved
 
-    def subpixels(self, pixels: Tensor, pan: Tensor | None, routes: Tensor | None) -> Tensor:
-        """The result before the pixel shuffle: [batch, bands × scale², rows, columns]."""
-        recipe, mode = self.recipe, int(pan is not None)
-        stack = _stack(pixels, pan)
-        if not recipe.wrapper:
-            return self._deep(trim(stack, MARGIN), None, mode, routes).float()
-        kernel = self.filters[mode].clone()
-        kernel[:, : recipe.bands] += self._cubic_kernel((recipe.phase, recipe.phase), pixels)
-        result = _filter(stack, kernel)
-        if self.body:
-            result += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
-        return result
+    def _predict(self, stack: Tensor, routes: Tensor | None, with_cubic: bool) -> Tensor:
+        recipe = self.recipe
+        mode = int(stack.shape[1] > recipe.bands)
+        if recipe.wrapper:
+            kernel = self.filters[mode].clone()
+            if with_cubic:
+                kernel[:, : recipe.bands] += self._cubic_kernel((recipe.phase, recipe.phase), stack)
+            subpixels = _filter(stack, kernel)
+            if self.body:
+                subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
+        else:
+            subpixels = self._deep(trim(stack, MARGIN), None, mode, routes).float()
+        return functional.pixel_shuffle(subpixels, recipe.scale)
 
-    def route(self, reflectance: Tensor) -> Tensor | None:
-        """Each patch's class, for a model that has classes."""
-        return self.classifier(trim(reflectance, MARGIN)) if self.classifier else None
+    def route(self, reflectance: Tensor) -> Tensor:
+        """Each patch's class, for a model that has a classifier."""
+        assert self.classifier
+        routes: Tensor = self.classifier(trim(reflectance, MARGIN))
+        return routes
 
     def cubic(self, pixels: Tensor, phase: tuple[float, float]) -> Tensor:
         subpixels = _filter(pixels, self._cubic_kernel(phase, pixels))

@@ -1,0 +1,1 @@
+"""Read, predict, regrid and write: from a scene to its results."""

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from rsisr.nets.recipe import ROUTES, PcfiShape
 
 SMOOTH, MARGIN, TEXTURE = range(len(ROUTES))
+UNUSED = -1  # the outermost patches, which are only context for their neighbours
 
 
 class PatchClassifier(nn.Module):
@@ -26,7 +27,8 @@ class PatchClassifier(nn.Module):
 
     def forward(self, reflectance: Tensor) -> Tensor:
         """[batch, bands, rows, columns] to an index into `ROUTES`, [batch, patch rows, columns]."""
-        return classify(self.variances(reflectance), self.thresholds)
+        inner = classify(self.variances(reflectance), self.thresholds)[:, 1:-1, 1:-1]
+        return nn.functional.pad(inner, (1, 1, 1, 1), value=UNUSED)
 
     def variances(self, reflectance: Tensor) -> Tensor:
         """var(M_z) with the horizontal and the vertical neighbour: [2, batch, patch rows, columns].

@@ -12,7 +12,6 @@ from rsisr.nets.pcfi.dtif import FusionModule
 from rsisr.nets.recipe import PcfiShape
 from rsisr.nets.swin import partition
 
-UNUSED = -1  # the route of a patch that is only context for its neighbours
 _CPU_CHUNK_PIXELS = 16384  # patches go through in groups that fit the processor's cache
 
 
@@ -24,7 +23,8 @@ class PcfiBody(Body):
         width = shape.width
         self.widths = [width] * len(channels)
         self.multiple = shape.patch
-        self.halo = shape.patch  # the patch next to a tile needs its own neighbour to be classified
+        # The blend reaches into the next patch, which needs its own neighbour to be classified.
+        self.halo = shape.patch + 2
         self.depths = shape.depths
         self.stems = nn.ModuleList(
             nn.Sequential(conv3(count, width), nn.GELU(), conv3(width, width)) for count in channels
