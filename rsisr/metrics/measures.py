@@ -1,0 +1,97 @@
+"""Measures between two images [bands, h, w] of reflectance.
+
+Each gives the values at the pixels where it is defined, so that windows can be pooled.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from skimage.metrics import structural_similarity
+
+from rsisr.regrid.reading import Mask, Values
+
+Floats = NDArray[np.floating]
+
+PEAK = 1.0
+# Float32 resolves nothing finer, and a perfect result gets a PSNR that JSON can hold: 140 dB.
+_SMALLEST_MSE = 1e-14
+_SSIM_WINDOW = 11
+_LSD_WINDOW = 3
+# Below this sum of red and NIR, NDVI is a ratio of noise.
+_NDVI_FLOOR = 0.02
+_RED, _NIR = 2, 3
+
+
+def psnr(mse: float) -> float:
+    return 10 * math.log10(PEAK**2 / max(mse, _SMALLEST_MSE))
+
+
+def ergas(band_mse: Floats, band_means: Floats, scale: float) -> float | None:
+    if not band_means.all():
+        return None
+    return 100 / scale * math.sqrt(np.mean(band_mse / band_means**2))
+
+
+def interior(valid: Mask, window: int) -> Mask:
+    """The pixels whose whole `window` × `window` surroundings are valid."""
+    inside: Mask = ndimage.minimum_filter(valid, window, mode="constant", cval=False)
+    return inside
+
+
+def ssim(result: Values, truth: Values, valid: Mask) -> Floats:
+    """Wang et al. (2004) with their Gaussian window, averaged over the bands."""
+    if not (inside := interior(valid, _SSIM_WINDOW)).any():
+        return np.empty(0)
+    _, image = structural_similarity(  # type: ignore[no-untyped-call]
+        result,
+        truth,
+        data_range=PEAK,
+        channel_axis=0,
+        gaussian_weights=True,
+        use_sample_covariance=False,
+        full=True,
+    )
+    return np.asarray(image.mean(0)[inside])
+
+
+def spectral_angles(result: Values, truth: Values, valid: Mask) -> Floats:
+    """In degrees. A black pixel has no direction and is left out."""
+    spectra = np.stack([result[:, valid], truth[:, valid]], dtype=np.float64)
+    lengths = np.linalg.norm(spectra, axis=1, keepdims=True)
+    lit = lengths.all((0, 1))
+    first, second = spectra[..., lit] / lengths[..., lit]
+    # Unlike the arc cosine, this is exact for small angles.
+    halves = np.arctan2(*(np.linalg.norm(v, axis=0) for v in (first - second, first + second)))
+    return np.asarray(np.degrees(2 * halves))
+
+
+def local_deviation(image: Values) -> Floats:
+    pixels, size = image.astype(np.float64), (1, _LSD_WINDOW, _LSD_WINDOW)
+    variance = ndimage.uniform_filter(pixels**2, size) - ndimage.uniform_filter(pixels, size) ** 2
+    return np.asarray(np.sqrt(variance.clip(0)))
+
+
+def lsd_errors(result: Values, truth: Values, valid: Mask) -> Floats:
+    difference = np.abs(local_deviation(result) - local_deviation(truth)).mean(0)
+    return np.asarray(difference[interior(valid, _LSD_WINDOW)])
+
+
+def ndvi_errors(result: Values, truth: Values, valid: Mask) -> Floats:
+    """The truth alone chooses the pixels, so every method is scored on the same ones."""
+    lit = valid & (truth[_RED] + truth[_NIR] > _NDVI_FLOOR)
+    return np.abs(_ndvi(result[:, lit]) - _ndvi(truth[:, lit]))
+
+
+def _ndvi(pixels: Values) -> Floats:
+    red, nir = pixels[_RED], pixels[_NIR]
+    return np.asarray(((nir - red) / np.maximum(nir + red, _NDVI_FLOOR)).clip(-1, 1))
+
+
+BY_PIXEL = {
+    "ssim": ssim,
+    "sam": spectral_angles,
+    "lsd_error": lsd_errors,
+    "ndvi_error": ndvi_errors,
+}
