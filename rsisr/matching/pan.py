@@ -25,6 +25,7 @@ _NEGLIGIBLE_METRES = 1.0
 _MIN_EVIDENCE = 200  # pixels with contrast
 # One acquisition agrees almost perfectly wherever it is clear, which this share of it must be.
 _SAME_DAY_AGREEMENT, _MIN_AGREEING_SHARE = 0.9, 0.12
+_PARALLAX_PIXELS, _GLIMPSE = 0.6, 0.01
 _REMEDY = "give the _B8 of the scene's own Level-1 product"
 
 
@@ -54,14 +55,12 @@ def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
     )
     if windows is None:
         return None
-    mix = torch.tensor(_VISIBLE_MIX).view(1, 3, 1, 1)
-    visible = (windows.coarse[:, :3] * mix).sum(1, keepdim=True)
-    found = align(replace(windows, coarse=visible), scene.reflectance_per_unit)
+    found, is_known = _align_ground(scene, windows)
     if found.evidence < _MIN_EVIDENCE:
         return None
     if _includes_nir(windows, found):
         raise _refusal(layer, "includes NIR, as Landsat 7's pan band does", "leave it out")
-    if found.share_above(_SAME_DAY_AGREEMENT) < _MIN_AGREEING_SHARE:
+    if not is_known:
         cause = f"its detail correlates with the scene's by only {found.correlation:.2f}"
         raise _refusal(layer, f"shows another place or date: {cause}")
     if is_upsampled(layer, [mapping.source_box(box) for box in windows.boxes]):
@@ -70,6 +69,21 @@ def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
     if math.hypot(*shift) >= _NEGLIGIBLE_METRES:
         grid = moved(grid, *shift)
     return PanFit(float(found.gains), grid)
+
+
+def _align_ground(scene: Scene, windows: Windows) -> tuple[Alignment, bool]:
+    """The alignment of the ground, and whether the band agrees as one acquisition does."""
+    mix = torch.tensor(_VISIBLE_MIX).view(1, 3, 1, 1)
+    visible = replace(windows, coarse=(windows.coarse[:, :3] * mix).sum(1, keepdim=True))
+    found = align(visible, scene.reflectance_per_unit)
+    is_known = found.share_above(_SAME_DAY_AGREEMENT) >= _MIN_AGREEING_SHARE
+    if math.hypot(found.rows, found.columns) > _PARALLAX_PIXELS:
+        # Probably cloud. Any ground that shows through it, near its stated place, comes first.
+        near = align(replace(visible, reach=0), scene.reflectance_per_unit)
+        is_near = math.hypot(near.rows, near.columns) < _PARALLAX_PIXELS
+        if is_near and near.share_above(_SAME_DAY_AGREEMENT) > _GLIMPSE:
+            return near, is_known
+    return found, is_known
 
 
 def _check_identity(scene: Scene, layer: Layer) -> None:

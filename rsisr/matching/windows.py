@@ -77,7 +77,7 @@ def shared_box(grid: Grid, other: Grid) -> Box:
 
 
 def fine_grid(grid: Grid, factor: int) -> Grid:
-    """Where USGS puts the pan band (2) and the Sentinel-2 lattice lies (3), given Landsat's grid."""
+    """From Landsat's grid, that of its pan band (2) or the Sentinel-2 lattice (3)."""
     return grid.refined(factor).shifted(0.5, 0.5)
 
 
