@@ -79,18 +79,10 @@ def _decompress(packed: NDArray[np.uint8], dtype: str, shape: tuple[int, ...]) -
 class Dataset:
     """A folder that `rsisr build-dataset` wrote."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, manifest: Manifest | None = None) -> None:
+        """`manifest` stands in for one that is not written yet."""
         self.folder = folder
-        try:
-            text = (folder / MANIFEST).read_bytes()
-            version = msgspec.json.decode(text, type=_Versioned).format_version
-            if version > FORMAT_VERSION:
-                raise InputError(f"{folder}: dataset format {version} is newer; upgrade rsisr")
-            self.manifest = msgspec.json.decode(text, type=Manifest)
-        except (OSError, msgspec.DecodeError) as error:
-            raise InputError(
-                f"{folder}: not a whole dataset ({error}); make one with rsisr build-dataset"
-            ) from error
+        self.manifest = manifest or _read_manifest(folder)
 
     def items(self, split: Split) -> list[Item]:
         return [item for item in self.manifest.items if item.split == split]
@@ -109,3 +101,16 @@ class Dataset:
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        text = (folder / MANIFEST).read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise InputError(f"{folder}: dataset format {version} is newer; upgrade rsisr")
+        return msgspec.json.decode(text, type=Manifest)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(
+            f"{folder}: not a whole dataset ({error}); make one with rsisr build-dataset"
+        ) from error

@@ -1,0 +1,126 @@
+"""A dataset's folder while it is built: one writer, whole files only, and parts kept for a resume.
+
+Shards are named by their content, so an older dataset stays whole until the new one replaces it.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from rsisr import __version__
+from rsisr.dataset.parts import Job, PairReport, Part, Patch, outline_wkt
+from rsisr.dataset.store import MANIFEST, describe_item, encode_shard
+from rsisr.errors import OutputError
+from rsisr.output.publish import (
+    claimed,
+    flush_to_disk,
+    hidden_beside,
+    move_into_place,
+    output_errors,
+)
+
+_SHARDS, _STATE = "shards", ".build"
+_SHARD_BYTES = 32 << 20  # before compression
+
+
+class Folder:
+    def __init__(self, path: Path, jobs: Sequence[Job], seed: int) -> None:
+        self.path, self._jobs = path, jobs
+        self._plan = _digest(repr((seed, [(job.fingerprint, job.split) for job in jobs])).encode())
+        self._finished = path / _STATE / "finished"
+
+    @contextmanager
+    def held(self, overwrite: bool) -> Iterator[None]:
+        with output_errors(self.path):
+            is_ours = (self.path / _STATE).is_dir()
+            if (
+                self.path.exists()
+                and not is_ours
+                and (self.path.is_file() or any(self.path.iterdir()))
+            ):
+                raise OutputError(
+                    f"{self.path}: holds something other than a dataset built here; "
+                    "give a new or empty folder"
+                )
+            is_same = self._finished.exists() and self._finished.read_text() == self._plan
+            if (self.path / MANIFEST).exists() and not (is_same or overwrite):
+                raise OutputError(
+                    f"{self.path}: holds a dataset of other inputs or options; "
+                    "pass --overwrite to replace it"
+                )
+            for folder in (_STATE, _SHARDS):
+                (self.path / folder).mkdir(parents=True, exist_ok=True)
+        with claimed(self.path / MANIFEST, overwrite=True):
+            yield
+
+    def part(self, job: Job, on_patch: Callable[[int], None]) -> Part:
+        """The job's part: as an earlier run left it, if that is whole, or else cut now."""
+        record = self._record(job)
+        if record.exists():
+            part = msgspec.json.decode(record.read_bytes(), type=Part)
+            if all(self._is_whole(shard) for shard in {item.shard for item in part.items}):
+                return part
+        part, size = Part(), 0
+        waiting: list[Patch] = []
+        for seen, found in enumerate(job.cut()):
+            if isinstance(found, PairReport):
+                part.pair = found
+            elif isinstance(found, Patch):
+                waiting.append(found)
+                size += found.high.nbytes
+            else:
+                part.rejected[found] = part.rejected.get(found, 0) + 1
+            if size >= _SHARD_BYTES:
+                self._store(waiting, part)
+                waiting, size = [], 0
+            on_patch(seen)
+        if waiting:
+            self._store(waiting, part)
+        self._write(record, msgspec.json.encode(part))
+        return part
+
+    def finish(self, files: dict[str, bytes], manifest: bytes, shards: set[str]) -> None:
+        """Publish the manifest after all that it goes with, then clear what other builds left."""
+        for name, content in files.items():
+            self._write(self.path / name, content)
+        self._write(self._finished, self._plan.encode())
+        self._write(self.path / MANIFEST, manifest)
+        needed = {self.path / shard for shard in shards} | set(map(self._record, self._jobs))
+        ours = f"{_SHARDS}/{'[0-9a-f]' * 16}.safetensors", f"{_STATE}/*.json", "*/.*.partial"
+        with output_errors(self.path):
+            for file in {file for pattern in ours for file in self.path.glob(pattern)} - needed:
+                if file.parent.name in (_SHARDS, _STATE):
+                    file.unlink()
+
+    def _store(self, patches: list[Patch], part: Part) -> None:
+        arrays = {f"{patch.name}/high": patch.high for patch in patches}
+        arrays |= {f"{patch.name}/low": patch.low for patch in patches if patch.low is not None}
+        content = encode_shard(arrays)
+        shard = f"{_SHARDS}/{_digest(content)}.safetensors"
+        self._write(self.path / shard, content)
+        for patch in patches:
+            part.items.append(describe_item(patch.name, "train", shard, patch.high))
+            part.outlines.append(outline_wkt(patch.grid))
+            part.largest = max(part.largest, float(np.abs(patch.high, dtype=np.float32).max()))
+
+    def _record(self, job: Job) -> Path:
+        return self.path / _STATE / f"{_digest((__version__ + job.fingerprint).encode())}.json"
+
+    def _is_whole(self, shard: str) -> bool:
+        path = self.path / shard
+        return path.is_file() and _digest(path.read_bytes()) == path.stem
+
+    def _write(self, path: Path, content: bytes) -> None:
+        partial = hidden_beside(path, "partial")
+        with output_errors(path):
+            partial.write_bytes(content)
+            flush_to_disk(partial)
+            move_into_place(partial, path, overwrite=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

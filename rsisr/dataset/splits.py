@@ -1,0 +1,88 @@
+"""Train, val and test as 8:1:1 of the ground, with no place in two of them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from rsisr.dataset.store import Split
+
+_HELD_OUT: tuple[Split, ...] = ("test", "val")
+_HELD_OUT_SHARE = 0.1
+# Neighbouring places are dealt together: in at least so many blocks, of at most so many a side.
+_MIN_BLOCKS, _MAX_BLOCK_SIDE = 40, 8
+# Outlines that only touch overlap by less than this share, through rounding.
+_SLIVER = 2e-3
+
+
+def split_by_group(
+    groups: Sequence[Hashable], areas: Sequence[float], given: Sequence[Split | None], seed: int
+) -> list[Split]:
+    """A split for each patch, the same throughout a group.
+
+    Given splits stay, but a val or test split that was not given is drawn from train.
+    """
+    sizes: dict[Hashable, float] = defaultdict(float)
+    for group, area, split in zip(groups, areas, given, strict=True):
+        if split not in _HELD_OUT:
+            sizes[group] += area
+    free = list(sizes)
+    free = [free[index] for index in np.random.default_rng(seed).permutation(len(free))]
+    target = _HELD_OUT_SHARE * sum(areas)
+    drawn: dict[Hashable, Split] = {}
+    wanted = [split for split in _HELD_OUT if split not in given]
+    for position, split in enumerate(wanted):
+        held, spare = 0.0, len(free) - len(drawn) - (len(wanted) - position)
+        candidates = [group for group in free if group not in drawn]
+        for group in candidates:
+            if spare > 0 and held + sizes[group] / 2 <= target:
+                drawn[group], held, spare = split, held + sizes[group], spare - 1
+        if not held and len(candidates) > 1:
+            drawn[min(candidates, key=sizes.__getitem__)] = split
+    return [
+        split if split and split != "train" else drawn.get(group, "train")
+        for group, split in zip(groups, given, strict=True)
+    ]
+
+
+def split_by_ground(
+    outlines: Sequence[Geometry], given: Sequence[Split | None], seed: int
+) -> list[Split | None]:
+    """Outlines are in degrees. None marks a patch that reaches into a split of higher rank."""
+    tree = shapely.STRtree(outlines)
+    centres = shapely.point_on_surface(outlines)
+    # A place is the first patch cut of it; other dates add no ground.
+    places = np.arange(len(outlines))
+    patches, holders = tree.query(centres, "within")
+    np.minimum.at(places, patches, holders)
+    while (places[places] != places).any():
+        places = places[places]
+    longitudes, latitudes = shapely.get_coordinates(centres).T
+    areas = shapely.area(outlines) * np.cos(np.radians(latitudes))
+    is_place = places == np.arange(len(places))
+    side = min(math.isqrt(int(is_place.sum()) // _MIN_BLOCKS), _MAX_BLOCK_SIDE)
+    groups: list[Hashable] = places.tolist()
+    if side > 1:
+        degrees = side * math.sqrt(np.median(areas))
+        rows = latitudes // degrees
+        columns = longitudes * np.cos(np.radians(rows * degrees)) // degrees
+        groups = [(rows[place], columns[place]) for place in places]
+    splits = split_by_group(groups, (areas * is_place).tolist(), given, seed)
+    kept: list[Split | None] = list(splits)
+    for split in _HELD_OUT:
+        for index in [index for index, own in enumerate(kept) if own == split]:
+            for other in tree.query(outlines[index], "intersects").tolist():
+                # The user's own split stands as it is.
+                is_users = given[index] == split and given[other] == splits[other]
+                if splits[other] == split or is_users:
+                    continue
+                if _overlap(outlines[index], outlines[other]):
+                    kept[index if given[other] in _HELD_OUT else other] = None
+    return kept
+
+
+def _overlap(first: Geometry, second: Geometry) -> bool:
+    return bool((first & second).area > _SLIVER * min(first.area, second.area))
