@@ -24,7 +24,6 @@ from rsisr.pipeline.predictor import Predictor
 from rsisr.regrid.reading import Values
 from rsisr.scenes.sensors import COLOURS
 from rsisr.training.batches import Batch, whole_images
-from rsisr.training.start import fitted_to_data
 
 _WINDOW_SIDE = 576  # output pixels
 _FIT_PIXELS, _FIT_SIDE = 4_000_000, 96  # input pixels: of the items read, and used of each
@@ -54,14 +53,17 @@ def dataset_trial(folder: Path, split: Split, models: dict[str, Predictor], devi
                 "train a model on this dataset, and give it with --weights"
             )
     fitted_on: Split = "train" if dataset.items("train") else split
-    recipe = fitted_to_data(Recipe(name=LINEAR), manifest)
+    guided = manifest.kind == "simulated" and any(model.recipe.pan for model in models.values())
+    recipe = Recipe(
+        LINEAR, bands=manifest.bands, scale=manifest.scale, phase=manifest.phase, pan=guided
+    )
     predictors = {
         CUBIC: Predictor(Upscaler(replace(recipe, pan=False)), device),
         LINEAR: Predictor(_fitted_filter(dataset, fitted_on, recipe), device),
         **models,
     }
     methods = {name: Method(predictor, False) for name, predictor in predictors.items()}
-    if manifest.kind == "simulated" and any(model.recipe.pan for model in models.values()):
+    if guided:
         methods |= {f"{n} + pan": Method(p, True) for n, p in predictors.items() if p.recipe.pan}
     numbered = tuple(str(band + 1) for band in range(manifest.bands))
     notes = [

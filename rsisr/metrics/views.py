@@ -45,8 +45,8 @@ class Calibrated:
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         values, valid = self.raster.read(box)
-        values = values * self.gains[:, None, None] + self.offsets[:, None, None]
-        return (values * valid).astype(np.float32), valid
+        scaled = values * self.gains[:, None, None] + self.offsets[:, None, None]
+        return (scaled * valid).astype(np.float32), valid
 
 
 @dataclass(frozen=True)
