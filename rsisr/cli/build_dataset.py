@@ -1,14 +1,14 @@
 """`rsisr build-dataset`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rsisr.cli.terminal import complain, print_json, progress
+
 if TYPE_CHECKING:
-    from rsisr.dataset.build import Progress
     from rsisr.dataset.parts import Summary
 
 
@@ -43,7 +43,7 @@ def build_dataset(
 
     from rsisr.dataset import build
 
-    with _progress_on_stderr() as progress:
+    with progress("build-dataset", "patches") as report:
         summary = build.build_dataset(
             out,
             landsat=landsat,
@@ -54,33 +54,14 @@ def build_dataset(
             patch_size=patch_size,
             seed=seed,
             overwrite=overwrite,
-            progress=progress,
+            progress=report,
         )
     for warning in summary.warnings:
-        typer.echo(f"warning: {warning}", err=True)
-    typer.echo(msgspec.json.encode(summary).decode() if json else "\n".join(_lines(summary)))
-
-
-@contextmanager
-def _progress_on_stderr() -> Iterator[Callable[["Progress"], None]]:
-    from rich import progress as bars
-    from rich.console import Console
-
-    console = Console(stderr=True)
-    columns = bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn()
-    label = bars.TextColumn("{task.description}", markup=False)
-    bar = bars.Progress(*columns, label, console=console, transient=True)
-    task, announced = bar.add_task("Reading headers", total=None), set()
-
-    def show(state: "Progress") -> None:
-        text = f"{state.patches} patches of {state.name[:40]}"
-        bar.update(task, completed=state.done, total=state.total, description=text)
-        if not console.is_terminal and state.done not in announced:
-            announced.add(state.done)
-            typer.echo(f"{state.done + 1}/{state.total} {state.name}", err=True)
-
-    with bar if console.is_terminal else nullcontext():
-        yield show
+        complain(f"warning: {warning}")
+    if json:
+        print_json(msgspec.to_builtins(summary))
+    else:
+        print("\n".join(_lines(summary)))
 
 
 def _lines(summary: "Summary") -> Iterator[str]:

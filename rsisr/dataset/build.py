@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 import shapely
@@ -35,12 +34,8 @@ _DESCRIPTIONS: dict[Kind, str] = {
 
 PathLike = str | os.PathLike[str]
 
-
-class Progress(NamedTuple):
-    done: int  # pairs or files
-    total: int
-    name: str  # of the one being cut
-    patches: int  # looked at in it so far
+# Told the patches looked at so far, and their total.
+Progress = Callable[[int, int], None]
 
 
 def build_dataset(
@@ -54,7 +49,7 @@ def build_dataset(
     patch_size: int = 80,
     seed: int = 0,
     overwrite: bool = False,
-    progress: Callable[[Progress], None] = lambda _: None,
+    progress: Progress = lambda done, total: None,
 ) -> Summary:
     """Give `landsat` and `sentinel2`, `sentinel2` alone, or `images` and `scale`.
 
@@ -117,24 +112,26 @@ def _check_numbers(max_days: int, patch_size: int, seed: int) -> None:
 
 
 def _cut_all(
-    folder: Folder, jobs: Sequence[Job], progress: Callable[[Progress], None]
+    folder: Folder, jobs: Sequence[Job], progress: Progress
 ) -> tuple[list[Part], list[str]]:
     """A pair or file that fails gives an empty part and a message."""
+    total = max(sum(job.candidates for job in jobs), 1)
 
-    def report(done: int, patches: int) -> None:
-        progress(Progress(done, len(jobs), jobs[done].name, patches))
+    def report(start: int, job: Job, seen: int) -> None:
+        progress(start + min(seen, job.candidates), total)
 
-    parts, failures = [], []
-    for done, job in enumerate(jobs):
-        report(done, 0)
+    parts, failures, done = [], [], 0
+    for job in jobs:
         try:
-            part = folder.part(job, partial(report, done))
+            part = folder.part(job, partial(report, done, job))
         except InputError as error:
             part = Part(pair=job.pair and replace(job.pair, error=str(error)))
             failures.append(str(error))
         else:
             failures += [part.pair.error] if part.pair and part.pair.error else []
         parts.append(part)
+        done += job.candidates
+        progress(done, total)
     return parts, failures
 
 

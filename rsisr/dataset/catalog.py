@@ -99,7 +99,7 @@ def _usable(
     """A broken product among good ones is a warning."""
     if not paths:
         raise InputError(f"{root}: holds no {kind}; check the path")
-    sources, errors, names = [], [], set()
+    sources, errors, names = [], [], set[str]()
     for path in paths:
         name = source_stem(path).removesuffix(".SAFE")
         while name in names:

@@ -24,20 +24,20 @@ _SQUARE = 680
 def pair_job(pair: Pair, size: int) -> Job:
     landsat, sentinel = pair.landsat, pair.sentinel2
     name = f"{landsat.name}+{sentinel.name}"
+    boxes = _patch_boxes(pair, size)
     report = PairReport(landsat.path, sentinel.path, pair.days_apart)
     return Job(
-        name,
+        len(boxes),
         {"landsat": landsat.path, "sentinel2": sentinel.path},
         repr((name, landsat.state, sentinel.state, pair.corner, size)),
-        partial(_cut, pair, size, name, report),
+        partial(_cut, pair, boxes, name, report),
         pair=report,
     )
 
 
 def _cut(
-    pair: Pair, size: int, name: str, report: PairReport
+    pair: Pair, boxes: list[Box], name: str, report: PairReport
 ) -> Iterator[Patch | Cause | PairReport]:
-    boxes = _patch_boxes(pair, size)
     with open_scene(pair.landsat.path) as landsat, open_sentinel2(pair.sentinel2.path) as sentinel:
         try:
             match = measure_match(landsat, sentinel)

@@ -73,7 +73,7 @@ class Part(msgspec.Struct):
 class Job:
     """One pair or file. `cut` yields each patch, or why it is rejected; a pair's report first."""
 
-    name: str
+    candidates: int  # the patches that it looks at
     sources: dict[str, str]  # by role, for the index
     # All that decides its pixels, so that a resumed build knows whether its part still holds.
     fingerprint: str
@@ -103,4 +103,4 @@ def reflectance(scene: Scene, values: Values) -> Values:
 
 def stored_reflectance(values: Values) -> NDArray[np.int16]:
     limits = np.iinfo(np.int16)
-    return np.rint(values / REFLECTANCE_UNIT).clip(limits.min, limits.max).astype(np.int16)
+    return np.asarray(np.rint(values / REFLECTANCE_UNIT).clip(limits.min, limits.max), np.int16)

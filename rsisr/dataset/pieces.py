@@ -36,7 +36,7 @@ def piece_jobs(kind: PieceKind, root: Path, sources: list[Source], scale: int) -
         side = min(side, max(math.isqrt(area // _ENOUGH_PIECES), _FINEST_CUT * scale))
     jobs = [
         Job(
-            source.name,
+            math.prod(len(_spans(length, side)) for length in source.grid.box.shape),
             {"source": source.path},
             repr((kind, source.name, source.state, side, scale)),
             partial(_cut, kind, source, side, scale),

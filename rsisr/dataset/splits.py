@@ -64,7 +64,7 @@ def split_by_ground(
     areas = shapely.area(outlines) * np.cos(np.radians(latitudes))
     is_place = places == np.arange(len(places))
     side = min(math.isqrt(int(is_place.sum()) // _MIN_BLOCKS), _MAX_BLOCK_SIDE)
-    groups: list[Hashable] = places.tolist()
+    groups: Sequence[Hashable] = places.tolist()
     if side > 1:
         degrees = side * math.sqrt(np.median(areas))
         rows = latitudes // degrees
