@@ -1,3 +1,31 @@
-"""Turn 30 m Landsat scenes into 10 m GeoTIFFs on the Sentinel-2 grid."""
+"""Turn 30 m Landsat scenes into 10 m GeoTIFFs on the Sentinel-2 grid.
+
+Importing this loads neither torch nor rasterio: each function brings in what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rsisr.errors import RsisrError
+
+if TYPE_CHECKING:
+    from rsisr.pipeline.api import upscale
+    from rsisr.pipeline.inspection import inspect
+    from rsisr.pipeline.options import Result
+    from rsisr.training.run import train
 
 __version__ = "0.1.0"
+__all__ = ["Result", "RsisrError", "inspect", "train", "upscale"]
+
+_MODULES = {
+    "Result": "pipeline.options",
+    "inspect": "pipeline.inspection",
+    "train": "training.run",
+    "upscale": "pipeline.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rsisr' has no attribute {name!r}")
+    return getattr(import_module(f"rsisr.{_MODULES[name]}"), name)

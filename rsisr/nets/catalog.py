@@ -1,7 +1,9 @@
 """The shipped models, and the header of any weights file. Nothing here loads torch."""
 
 import hashlib
+import math
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from safetensors import SafetensorError, safe_open
@@ -13,12 +15,14 @@ from rsisr.shipping import shipped
 FORMAT_VERSION = 1
 HEADER_KEY = "rsisr"
 DEFAULT_MODEL = "fast"
+SPEED = "pixels_per_second"  # the score that holds input pixels a second, end to end, on two cores
 
 
 class Header(msgspec.Struct, frozen=True):
     recipe: Recipe
     data: str  # what it was trained on
     steps: int
+    parameters: int = 0  # at inference, with every branch folded
     # PSNR gains over cubic in dB, keyed `<split>` and `<split>_pan`; other measures by their names.
     scores: dict[str, float] = {}
     format_version: int = FORMAT_VERSION
@@ -45,7 +49,9 @@ def find_weights(model: str | None, weights: str | Path | None) -> Path:
     if model is not None:
         found, named = (read_header(p).recipe for p in (Path(weights), shipped_weights(model)))
         if type(found.network) is not type(named.network):
-            raise ModelError(f"{weights}: these are {found.name} weights, not {model}; drop --model")
+            raise ModelError(
+                f"{weights}: these are {found.name} weights, not {model}; drop --model"
+            )
     return Path(weights)
 
 
@@ -76,3 +82,21 @@ def read_header(path: Path) -> Header:
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def list_models() -> list[dict[str, Any]]:
+    """The shipped models as their weights describe them, the default first."""
+    names = sorted(model_names(), key=lambda name: name != DEFAULT_MODEL)
+    headers = [read_header(shipped_weights(name)) for name in names]
+    default_speed = headers[0].scores.get(SPEED, math.inf)
+    return [
+        {
+            "name": name,
+            "summary": header.recipe.summary,
+            "parameters": header.parameters,
+            "gain_db": header.scores.get("test"),
+            "gain_with_pan_db": header.scores.get("test_pan"),
+            "relative_speed": header.scores.get(SPEED, 0) / default_speed,
+        }
+        for name, header in zip(names, headers, strict=True)
+    ]

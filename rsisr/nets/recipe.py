@@ -42,6 +42,9 @@ class NgstganShape(Section, tag="ngstgan"):
     isfe: bool = True
     ngram: Depth = 2  # 1 turns the context off
 
+    def __post_init__(self) -> None:
+        _check_heads(self.width, self.heads)
+
 
 class PcfiShape(Section, tag="pcfi"):
     width: Size = 32
@@ -54,6 +57,16 @@ class PcfiShape(Section, tag="pcfi"):
     nwib: bool = True
     cwia: bool = True
 
+    def __post_init__(self) -> None:
+        _check_heads(self.width, self.heads)
+        if sorted(self.depths) != list(self.depths):
+            raise ValueError("the depths must not fall")
+
+
+def _check_heads(width: int, heads: int) -> None:
+    if width % (2 * heads):  # the N-Gram context has half the width
+        raise ValueError("the width must be a multiple of twice the heads")
+
 
 class Losses(Table):
     """The weight of each term."""
@@ -63,6 +76,10 @@ class Losses(Table):
     spectral_angle: Weight = 0.0
     perceptual: Weight = 0.0
     adversarial: Weight = 0.0
+
+    def __post_init__(self) -> None:
+        if not any(msgspec.structs.astuple(self)):
+            raise ValueError("every loss has weight 0")
 
 
 class Training(Table):
@@ -95,6 +112,10 @@ class Recipe(Table):
     tile_size: Count = 256
     network: FastShape | NgstganShape | PcfiShape | None = None
     training: Training = Training()
+
+    def __post_init__(self) -> None:
+        if not (self.wrapper or self.network):
+            raise ValueError("without the wrapper it needs a network")
 
 
 def read_recipe(path: Path) -> Recipe:

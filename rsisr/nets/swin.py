@@ -1,4 +1,4 @@
-"""Swin layers with N-Gram context, which both papers use. Tensors are [batch, rows, columns, width]."""
+"""Swin layers with N-Gram context, which both papers use, on [batch, rows, columns, width]."""
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +39,9 @@ class WindowAttention(nn.Module):
 
     def forward(self, windows: Tensor) -> Tensor:
         tokens = windows.reshape(-1, len(self.offset_index), windows.shape[-1])
-        query, key, value = self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = (
+            self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        )
         bias = self.position_bias.view(1, self.heads, -1)[:, :, self.offset_index].to(query.dtype)
         mixed = attend(query, key, value, bias)
         result: Tensor = self.project(mixed.transpose(1, 2).flatten(2))

@@ -51,7 +51,9 @@ class Vgg(nn.Module):
 def load_vgg(name: str = "vgg16") -> Vgg:
     """`vgg16` or `vgg19`, fetched on first use, or the path of such a safetensors file."""
     try:
-        with safetensors.safe_open(_fetch(name) if name in HUB_MODELS else Path(name), "pt") as file:
+        with safetensors.safe_open(
+            _fetch(name) if name in HUB_MODELS else Path(name), "pt"
+        ) as file:
             keys = [key for key in file.keys() if key.startswith("features.")]  # noqa: SIM118
             if not keys:
                 raise KeyError("it has no `features` tensors")

@@ -1,5 +1,6 @@
 """Models to and from safetensors files."""
 
+import copy
 from pathlib import Path
 
 import msgspec
@@ -7,8 +8,18 @@ import safetensors.torch
 import torch
 
 from rsisr.errors import ModelError
+from rsisr.nets.body import fold
 from rsisr.nets.catalog import HEADER_KEY, Header, read_header
 from rsisr.nets.wrapper import Upscaler
+
+
+def count_parameters(model: Upscaler) -> int:
+    """At inference, with every branch folded. Cubic's own taps are not learned, so not counted."""
+    folded = copy.deepcopy(model)
+    fold(folded)
+    total = sum(weight.numel() for weight in folded.parameters())
+    uses_filters = model.recipe.wrapper and model.recipe.linear
+    return total - (0 if uses_filters else sum(weight.numel() for weight in model.filters))
 
 
 def encode_weights(model: Upscaler, header: Header) -> bytes:
@@ -18,6 +29,7 @@ def encode_weights(model: Upscaler, header: Header) -> bytes:
         name: value.to("cpu", torch.float16 if name in learned else value.dtype).contiguous()
         for name, value in model.state_dict().items()
     }
+    header = msgspec.structs.replace(header, parameters=count_parameters(model))
     return safetensors.torch.save(tensors, {HEADER_KEY: msgspec.json.encode(header).decode()})
 
 
@@ -30,7 +42,9 @@ def load_model(path: Path) -> Upscaler:
             model = Upscaler(recipe)
         model.load_state_dict(tensors)
     except RuntimeError as error:
-        raise ModelError(f"{path}: its tensors do not fit its recipe; get the file again") from error
+        raise ModelError(
+            f"{path}: its tensors do not fit its recipe; get the file again"
+        ) from error
     if not all(value.isfinite().all() for value in model.state_dict().values()):
         raise ModelError(f"{path}: the weights hold NaN or infinity; get the file again")
     return model

@@ -94,7 +94,9 @@ class Upscaler(nn.Module):
         subpixels = _filter(pixels, self._cubic_kernel(phase, pixels))
         return functional.pixel_shuffle(subpixels, self.recipe.scale)
 
-    def fit_filter(self, batches: Iterable[tuple[Tensor, Tensor | None, Tensor]], mode: int) -> None:
+    def fit_filter(
+        self, batches: Iterable[tuple[Tensor, Tensor | None, Tensor]], mode: int
+    ) -> None:
         """Fit one mode's linear path to batches of (pixels, pan, target)."""
         phase, scale = (self.recipe.phase, self.recipe.phase), self.recipe.scale
         examples = (
@@ -122,7 +124,7 @@ class Upscaler(nn.Module):
     def _deep(self, image: Tensor, rms: Tensor | None, mode: int, routes: Tensor | None) -> Tensor:
         assert self.body
         reduced = self.training and self.precision != torch.float32
-        with torch.autocast(image.device.type, self.precision, enabled=reduced):
+        with torch.autocast(image.device.type, torch.bfloat16, enabled=reduced):
             image = image.to(self.precision, memory_format=torch.channels_last)
             features = self.body(image, mode, routes)
             if rms is not None:

@@ -99,7 +99,9 @@ class Predictor:
             if tile.pan_weight is not None:
                 unguided = self._in_batches([tile._replace(pan=None)], unit, phase)[0]
                 weight = trim(self.upload(tile.pan_weight), MARGIN)[None]
-                weight = torch.nn.functional.interpolate(weight, unguided.shape[1:], mode="bilinear")
+                weight = torch.nn.functional.interpolate(
+                    weight, unguided.shape[1:], mode="bilinear"
+                )
                 results[index] = unguided.lerp(results[index], weight[0])
         return [results[index] for index in range(len(tiles))]
 
@@ -107,7 +109,9 @@ class Predictor:
         """The result for an image in memory, on the recipe's own phase."""
         scale, size, halo = self.recipe.scale, self.recipe.tile_size, self.model.halo()
         bands, height, width = pixels.shape
-        pads = np.array([(0, 0), *((halo, halo + -n % self.model.multiple) for n in (height, width))])
+        pads = np.array(
+            [(0, 0), *((halo, halo + -n % self.model.multiple) for n in (height, width))]
+        )
         padded = np.pad(pixels, pads, "edge")
         pan = None if pan is None else np.pad(pan[None], 2 * pads, "edge")
         whole = Box(0, 0, padded.shape[1] - 2 * halo, padded.shape[2] - 2 * halo)

@@ -41,7 +41,9 @@ def _lanczos(image: Tensor, positions: Tensor, step: float, axis: int) -> Tensor
         # One phase throughout, so slices do instead of look-ups.
         if abs(first - nearest) < _SAME_POSITION:
             return image.narrow(axis, nearest, count)
-        span = image.narrow(axis, nearest - kernels.LANCZOS_REACH, count + 2 * kernels.LANCZOS_REACH)
+        span = image.narrow(
+            axis, nearest - kernels.LANCZOS_REACH, count + 2 * kernels.LANCZOS_REACH
+        )
         return kernels.filter_axis(span, kernels.lanczos_taps(first - nearest).tolist(), axis)
     middles = positions.round()
     taps = kernels.lanczos_taps(positions - middles, max(1, step)).to(image)

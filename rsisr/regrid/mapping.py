@@ -43,7 +43,9 @@ class PixelMap:
             _, across = self._forward(np.zeros(1), columns + 0.5)
             return down[:, None], across[None]
         (row_knots, row_weights), (column_knots, column_weights) = _knots(rows), _knots(columns)
-        down, across = self._forward(*np.meshgrid(row_knots + 0.5, column_knots + 0.5, indexing="ij"))
+        down, across = self._forward(
+            *np.meshgrid(row_knots + 0.5, column_knots + 0.5, indexing="ij")
+        )
         return row_weights @ down @ column_weights.T, row_weights @ across @ column_weights.T
 
     def source_box(self, box: Box) -> Box:

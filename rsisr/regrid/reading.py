@@ -66,7 +66,9 @@ def containing(positions: Floats) -> NDArray[np.intp]:
     return np.floor(positions + EDGE_NOISE).astype(np.intp)
 
 
-def look_up(image: NDArray[np.generic], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.generic]:
+def look_up(
+    image: NDArray[np.generic], rows: NDArray[np.intp], columns: NDArray[np.intp]
+) -> NDArray[np.generic]:
     """`image[rows, columns]`, clipped to its edges, and quick for separable positions."""
     if rows.shape[1] == 1 and columns.shape[0] == 1:
         return image.take(columns[0], 1, mode="clip").take(rows[:, 0], 0, mode="clip")

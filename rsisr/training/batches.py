@@ -44,7 +44,9 @@ class Sampler:
 
     def __init__(self, dataset: Dataset, patch_size: int, multiple: int) -> None:
         self.manifest = manifest = dataset.manifest
-        sides = {item: min(item.height, item.width) // manifest.scale for item in dataset.items("train")}
+        sides = {
+            item: min(item.height, item.width) // manifest.scale for item in dataset.items("train")
+        }
         room = max(sides.values(), default=0) - 2 * MARGIN
         patch = min(max(patch_size, multiple), room) // multiple * multiple
         if patch < 8:

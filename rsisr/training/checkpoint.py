@@ -23,6 +23,7 @@ class Progress(msgspec.Struct):
     recipe: Recipe
     seed: int
     dataset: str  # a digest of its manifest
+    data: str = ""  # what the weights will say they learned from
     step: int = 0
     best_score: float | None = None
     log: list[dict[str, float]] = []
@@ -47,9 +48,13 @@ def read_progress(path: Path) -> Progress:
         with safe_open(path, "pt") as file:
             progress = msgspec.json.decode((file.metadata() or {}).get(_KEY, ""), type=Progress)
     except (OSError, SafetensorError, msgspec.DecodeError) as error:
-        raise TrainingError(f"{path}: not a checkpoint ({error}); train into a new folder") from error
+        raise TrainingError(
+            f"{path}: not a checkpoint ({error}); train into a new folder"
+        ) from error
     if progress.format_version > FORMAT_VERSION:
-        raise TrainingError(f"{path}: checkpoint format {progress.format_version} is newer; upgrade rsisr")
+        raise TrainingError(
+            f"{path}: checkpoint format {progress.format_version} is newer; upgrade rsisr"
+        )
     return progress
 
 

@@ -22,7 +22,9 @@ def learning_rate(plan: Training, step: int) -> float:
     done = step / plan.steps
     match plan.schedule:
         case "linear":
-            factor = min((step + 1) / min(_WARM_UP_STEPS, 1 + plan.steps // 10), (1 - done) / 0.8, 1)
+            factor = min(
+                (step + 1) / min(_WARM_UP_STEPS, 1 + plan.steps // 10), (1 - done) / 0.8, 1
+            )
         case "cosine":
             factor = (1 + math.cos(math.pi * done)) / 2
         case "step":  # NGSTGAN's: a fifth at every 150 of 500 epochs

@@ -20,6 +20,10 @@ class Ranks:
             distributed.all_reduce(values)
         return values / self.count
 
+    def wait_for_all(self) -> None:
+        if self.count > 1:
+            distributed.barrier()
+
     def gather(self, values: Tensor) -> Tensor:
         """The mean over ranks, as a value that gradients flow back through."""
         if self.count == 1:
@@ -36,7 +40,9 @@ class Ranks:
         weights = [weight for weight, share in zip(weights, used.tolist(), strict=True) if share]
         parts = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
         flat = self.mean(torch.cat([part.flatten() for part in parts]))
-        for weight, part in zip(weights, torch.split(flat, [w.numel() for w in weights]), strict=True):
+        for weight, part in zip(
+            weights, torch.split(flat, [w.numel() for w in weights]), strict=True
+        ):
             weight.grad = part.view(weight.shape)
 
 

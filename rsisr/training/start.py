@@ -1,23 +1,92 @@
-"""The model that a run starts from."""
+"""The recipe and the weights that a run starts from."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from msgspec.structs import replace
 
 from rsisr.dataset.store import Manifest
 from rsisr.errors import TrainingError
-from rsisr.nets.catalog import model_names, read_header, shipped_weights
-from rsisr.nets.recipe import Recipe
+from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
+from rsisr.nets.recipe import Losses, Recipe
 from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Sampler, random_for
+from rsisr.training.checkpoint import Progress
 
-_FILTER_BATCHES = 64
 FROM_SCRATCH = "none"
+_FILTER_BATCHES = 64
+_FINE_TUNING_RATE = 3e-4
+_PAPER_LOSSES = Losses(log_mse=0, l1=1, perceptual=0.5, adversarial=0.9)
 
 
-def fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
+class Request(NamedTuple):
+    """What the user gave; None leaves a choice to the recipe, or to the run that is resumed."""
+
+    model: str | Path | None
+    steps: int | None
+    batch_size: int | None
+    init: str | Path | None
+    gan: bool
+    backbone: str | None
+    seed: int | None
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        given = {key: getattr(self, key) for key in ("steps", "batch_size", "backbone")}
+        plan = replace(recipe.training, **{key: value for key, value in given.items() if value})
+        if self.gan and not plan.losses.adversarial:
+            losses = replace(_PAPER_LOSSES, spectral_angle=plan.losses.spectral_angle)
+            plan = replace(plan, losses=losses, teacher=None)
+            return replace(recipe, name=f"{recipe.name}-gan", training=plan)
+        return replace(recipe, training=plan)
+
+
+def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
+    """The recipe of a new run, and the weights that it fine-tunes, if any."""
+    init = request.init
+    named = None if init in (None, FROM_SCRATCH) else _weights_file(str(init))
+    if request.model is None and named:
+        recipe = read_header(named).recipe
+    else:
+        recipe = find_recipe(request.model or DEFAULT_MODEL)
+    recipe = _fitted_to_data(request.applied_to(recipe), manifest)
+    if named and not _fits(named, recipe):
+        raise TrainingError(
+            f"{init}: these weights have another network, bands, scale or pan band than this run; "
+            f"name their model, or pass --init {FROM_SCRATCH}"
+        )
+    if init is None and recipe.network:
+        named = next((p for p in map(shipped_weights, model_names()) if _fits(p, recipe)), None)
+    if named:
+        # Trained weights need no growth and no teacher, and a gentler rate.
+        rate = recipe.training.learning_rate
+        is_stock = request.model is None or not Path(request.model).is_file()
+        rate = min(rate, _FINE_TUNING_RATE) if is_stock else rate
+        plan = replace(recipe.training, growth=(), teacher=None, learning_rate=rate)
+        recipe = replace(recipe, training=plan)
+    return recipe, named
+
+
+def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Progress:
+    """The stored run. Only its number of steps may change."""
+    stored, asked = state.recipe, request.applied_to(state.recipe)
+    network = find_recipe(request.model).network if request.model else stored.network
+    changes = {
+        "dataset": dataset != state.dataset,
+        "--model": network != stored.network,
+        "--seed": request.seed not in (None, state.seed),
+        "--batch-size": asked.training.batch_size != stored.training.batch_size,
+        "--gan": asked.training.losses != stored.training.losses,
+    }
+    if changed := [name for name, differs in changes.items() if differs]:
+        raise TrainingError(
+            f"{folder}: its run had another {changed[0]}; repeat that, or choose another --out"
+        )
+    return replace(state, recipe=asked)
+
+
+def _fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
     """The dataset decides the bands and the scale. Only simulated Landsat has a pan band."""
     simulated = manifest.kind == "simulated"
     return replace(
@@ -31,33 +100,15 @@ def fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
     )
 
 
-def initial_weights(recipe: Recipe, init: str | Path | None) -> Path | None:
-    """What `--init` names; by default the first shipped weights that fit the recipe."""
-    if init == FROM_SCRATCH:
-        return None
-    if init is None:
-        paths = (shipped_weights(name) for name in model_names())
-        return next((path for path in paths if _fits(read_header(path).recipe, recipe)), None)
-    path = shipped_weights(str(init)) if str(init) in model_names() else Path(init)
-    if not _fits(read_header(path).recipe, recipe):
-        raise TrainingError(
-            f"{init}: these weights have another network, bands, scale or pan band than this run; "
-            f"name their model, or pass --init {FROM_SCRATCH}"
-        )
-    return path
+def _weights_file(name: str) -> Path:
+    return shipped_weights(name) if name in model_names() else Path(name)
 
 
-def _fits(source: Recipe, wanted: Recipe) -> bool:
+def _fits(weights: Path, wanted: Recipe) -> bool:
+    source = read_header(weights).recipe
     fields = ("network", "bands", "scale", "phase", "wrapper", "linear")
     same = all(getattr(source, field) == getattr(wanted, field) for field in fields)
     return same and source.pan >= wanted.pan
-
-
-def fine_tuning(recipe: Recipe) -> Recipe:
-    """Trained weights need no growth and no teacher, and a gentler rate."""
-    plan = recipe.training
-    rate = min(plan.learning_rate, 3e-4)
-    return replace(recipe, training=replace(plan, growth=(), teacher=None, learning_rate=rate))
 
 
 def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: int) -> None:

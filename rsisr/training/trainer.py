@@ -5,15 +5,21 @@ from collections.abc import Sequence
 from statistics import fmean
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from rsisr.errors import TrainingError
+from rsisr.errors import TrainingError, UsageError
+from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.kernels import trim
 from rsisr.nets.recipe import ROUTES
+from rsisr.nets.vgg import load_vgg
+from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import MARGIN, Upscaler
+from rsisr.training.adversary import Adversary, in_units_of_detail
 from rsisr.training.batches import Batch, Sampler, random_for
 from rsisr.training.losses import PIXEL_LOSSES
 from rsisr.training.optimizers import depth_share, learning_rate, make_optimizer
+from rsisr.training.perceptual import perceptual_distance
 from rsisr.training.ranks import Ranks
 
 _TEACHER_SHARE = 0.75
@@ -21,14 +27,25 @@ _SCORE_BORDER = 6  # input pixels
 
 
 class Trainer:
-    def __init__(
-        self, model: Upscaler, sampler: Sampler, ranks: Ranks, seed: int, teacher: Upscaler | None
-    ) -> None:
+    def __init__(self, model: Upscaler, sampler: Sampler, ranks: Ranks, seed: int) -> None:
         self.model, self.sampler, self.ranks, self.seed = model, sampler, ranks, seed
-        self.teacher = teacher
-        self.plan = model.recipe.training
+        self.plan = plan = model.recipe.training
+        if plan.batch_size % ranks.count:
+            raise UsageError(
+                f"--batch-size {plan.batch_size}: use a multiple of {ranks.count} ranks"
+            )
         self.learned = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimizer = make_optimizer(self.learned, self.plan)
+        self.optimizer = make_optimizer(self.learned or model.parameters(), plan)
+        self.parts: dict[str, nn.Module | Optimizer] = {"model": model, "optimizer": self.optimizer}
+        self.teacher = None
+        if plan.teacher:
+            teacher = load_model(shipped_weights(plan.teacher))
+            self.teacher = teacher.for_inference(ranks.device, model.precision)
+        self.vgg = load_vgg(plan.backbone).to(ranks.device) if plan.losses.perceptual else None
+        self.adversary = Adversary(model.recipe, ranks) if plan.losses.adversarial else None
+        if self.adversary:
+            self.parts["discriminator"] = self.adversary.network
+            self.parts["discriminator_optimizer"] = self.adversary.optimizer
 
     def step(self, step: int) -> dict[str, float]:
         """Learn from one batch, and return each loss term."""
@@ -39,21 +56,81 @@ class Trainer:
         # Convolutions see zeros past a patch's edge, so its rim is left out.
         result = trim(model(batch.pixels, batch.pan, routes), model.recipe.scale)
         target = trim(self._target(batch), model.recipe.scale)
-        terms = {
-            name: loss(result, target)
-            for name, loss in PIXEL_LOSSES.items()
-            if getattr(plan.losses, name)
-        }
-        total = torch.stack([getattr(plan.losses, name) * terms[name] for name in terms]).sum()
+        terms = self._reference_terms(result, target)
+        if self.adversary:
+            with self._reduced_precision():
+                losses = self.adversary.losses(*in_units_of_detail(result, target))
+            terms["adversarial"], terms["discriminator"] = losses
+            self.adversary.find_gradients(terms["discriminator"])
+        terms = {"loss": self._total(terms), **terms}
         self.optimizer.zero_grad()
-        total.backward()  # type: ignore[no-untyped-call]
+        torch.autograd.backward(terms["loss"], inputs=self.learned)
         self.ranks.average_gradients(self.learned)
-        norm = torch.nn.utils.get_total_norm([w.grad for w in self.learned if w.grad is not None])
-        if not norm.isfinite():
+        norm = nn.utils.get_total_norm([w.grad for w in self.learned if w.grad is not None])
+        values = self.ranks.mean(torch.stack([norm, *terms.values()]).detach())
+        if not values.isfinite().all():
             raise TrainingError(f"the loss is not finite at step {step + 1}")
         self.optimizer.param_groups[0]["lr"] = learning_rate(plan, step)
         self.optimizer.step()
-        return {name: term.item() for name, term in {"loss": total, **terms}.items()}
+        if self.adversary:
+            self.adversary.optimizer.step()
+        return dict(zip(terms, values[1:].tolist(), strict=True))
+
+    @torch.no_grad()
+    def validate(self, images: Sequence[Batch]) -> tuple[dict[str, float], float]:
+        """Gains over cubic in dB, and the merit by which the best weights are chosen.
+
+        That is the mean gain, unless training is for perception: then it is the loss to the target.
+        """
+        modes = {"val": False, "val_pan": True} if self.model.recipe.pan else {"val": False}
+        results = {
+            name: [predict(self.model, i, guided) for i in images] for name, guided in modes.items()
+        }
+        scores = {name: fmean(map(self._gain, images, found)) for name, found in results.items()}
+        if not (self.vgg or self.adversary):
+            return scores, fmean(scores.values())
+        terms = [
+            self._reference_terms(r, i.target) for r, i in zip(results["val"], images, strict=True)
+        ]
+        if self.vgg:
+            scores["val_perceptual"] = fmean(float(each["perceptual"]) for each in terms)
+        return scores, -fmean(float(self._total(each)) for each in terms)
+
+    def _gain(self, image: Batch, result: Tensor) -> float:
+        recipe, (rows, columns) = self.model.recipe, image.target.shape[-2:]
+        border = min(_SCORE_BORDER * recipe.scale, min(rows, columns) // 4)
+        cubic = self.model.cubic(image.pixels, (recipe.phase, recipe.phase))[..., :rows, :columns]
+        before, after = (
+            trim(version - image.target, border).square().mean().item() + 1e-20
+            for version in (cubic, result)
+        )
+        return 10 * (math.log10(before) - math.log10(after))
+
+    def _reference_terms(self, result: Tensor, target: Tensor) -> dict[str, Tensor]:
+        weights = self.plan.losses
+        terms = {
+            name: loss(result, target)
+            for name, loss in PIXEL_LOSSES.items()
+            if getattr(weights, name)
+        }
+        if weights.l1 and (self.vgg or self.adversary):
+            terms["l1"] = PIXEL_LOSSES["l1"](*in_units_of_detail(result, target))
+        if self.vgg:
+            with self._reduced_precision():
+                terms["perceptual"] = perceptual_distance(self.vgg, result, target)
+        return terms
+
+    def _total(self, terms: dict[str, Tensor]) -> Tensor:
+        weighted = (
+            getattr(self.plan.losses, name) * term
+            for name, term in terms.items()
+            if name != "discriminator"
+        )
+        return sum(weighted, torch.zeros((), device=self.ranks.device))
+
+    def _reduced_precision(self) -> torch.autocast:
+        precision = self.model.precision
+        return torch.autocast(self.ranks.device.type, torch.bfloat16, precision != torch.float32)
 
     def _draw(self, step: int) -> tuple[Batch, Tensor | None]:
         """Every rank draws the whole batch and keeps its share, so their number changes nothing."""
@@ -71,7 +148,7 @@ class Trainer:
 
     @torch.no_grad()
     def _target(self, batch: Batch) -> Tensor:
-        """A teacher's output lacks the detail that cannot be predicted, and so its gradient noise."""
+        """A teacher lacks the detail that cannot be predicted, and so its gradient noise."""
         if self.teacher is None:
             return batch.target
         return batch.target.lerp(self.teacher(batch.pixels, batch.pan), _TEACHER_SHARE)
@@ -83,18 +160,3 @@ def predict(model: Upscaler, image: Batch, guided: bool) -> Tensor:
     rows, columns = image.target.shape[-2:]
     result: Tensor = model(image.pixels, image.pan if guided else None)
     return result[..., :rows, :columns]
-
-
-def mean_gain(model: Upscaler, images: Sequence[Batch], guided: bool) -> float:
-    """PSNR gain over cubic in dB, averaged over images."""
-    phase, gains = model.recipe.phase, []
-    for image in images:
-        rows, columns = image.target.shape[-2:]
-        border = min(_SCORE_BORDER * model.recipe.scale, min(rows, columns) // 4)
-        cubic = model.cubic(image.pixels, (phase, phase))[..., :rows, :columns]
-        before, after = (
-            trim(result - image.target, border).square().mean().item() + 1e-20
-            for result in (cubic, predict(model, image, guided))
-        )
-        gains.append(10 * (math.log10(before) - math.log10(after)))
-    return fmean(gains)

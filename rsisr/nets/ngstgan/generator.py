@@ -17,7 +17,9 @@ class ResidualGroup(nn.Module):
     def __init__(self, shape: NgstganShape) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            SwinLayer(shape.width, shape.heads, shape.window, shape.mlp_ratio, i % 2 > 0, shape.ngram)
+            SwinLayer(
+                shape.width, shape.heads, shape.window, shape.mlp_ratio, i % 2 > 0, shape.ngram
+            )
             for i in range(shape.layers)
         )
         self.conv = zeroed(conv3(shape.width, shape.width))

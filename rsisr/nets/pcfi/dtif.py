@@ -48,7 +48,7 @@ class ImportanceAggregation(nn.Module):
 
 
 class TextureTransformer(nn.Module):
-    """DTIT: N-Gram interaction (NWIB), a window and a shifted-window layer, and CWIA around them."""
+    """DTIT: N-Gram interaction (NWIB), a plain and a shifted layer, and CWIA around them."""
 
     def __init__(self, shape: PcfiShape) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class TextureTransformer(nn.Module):
 
 
 class MultiScaleEnhancer(nn.Module):
-    """MSFE: enlarge the encoder's coarse levels without weights, concatenate, convolve in groups."""
+    """MSFE: enlarge the coarse levels without weights, concatenate, convolve in groups."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

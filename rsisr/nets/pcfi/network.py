@@ -45,7 +45,9 @@ class PcfiBody(Body):
             chosen = (classes >= route).nonzero()[:, 0].to(patches.device)
             if len(chosen) and (stretch := self.chain[start : min(stop, limit)]):
                 patches = patches.index_copy(0, chosen, self._run(stretch, patches[chosen]))
-        joined = patches.view(grid.shape).transpose(2, 3).reshape(features.shape).permute(0, 3, 1, 2)
+        joined = (
+            patches.view(grid.shape).transpose(2, 3).reshape(features.shape).permute(0, 3, 1, 2)
+        )
         result: Tensor = self.blend(joined) + joined
         return result
 

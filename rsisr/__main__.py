@@ -1,0 +1,3 @@
+from rsisr.cli import main
+
+main()

@@ -1,0 +1,40 @@
+"""`rsisr demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rsisr
+from rsisr.cli import parsing
+from rsisr.cli.upscale import print_summary
+from rsisr.errors import OutputError
+from rsisr.shipping import shipped
+
+
+def demo(
+    out_dir: Annotated[Path, typer.Option("--out-dir", "--out", metavar="DIR")] = Path(
+        "rsisr-demo"
+    ),
+    model: Annotated[str, typer.Option(metavar="NAME", help="See `rsisr models`.")] = "fast",
+    overwrite: parsing.Overwrite = False,
+) -> None:
+    """Upscale the bundled Landsat-8 crop, and draw it before and after."""
+    from rsisr.nets.catalog import read_header, shipped_weights
+
+    example, picture = shipped("examples/data"), out_dir / f"florida-{model}.png"
+    takes_pan = read_header(shipped_weights(model)).recipe.pan
+    try:
+        out_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"{out_dir}: {error.strerror}; choose another with --out-dir") from error
+    result = rsisr.upscale(
+        example / "florida.tif",
+        picture.with_suffix(".tif"),
+        model=model,
+        pan=takes_pan and example / "florida_pan.tif",
+        preview=picture,
+        overwrite=overwrite,
+    )
+    print_summary(result)
+    print(f"Before and after: {picture}")

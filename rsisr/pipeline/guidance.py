@@ -1,0 +1,68 @@
+"""Choosing a scene's pan band, and reading it for a tile."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from rsisr.errors import InputError, ModelError
+from rsisr.grids.box import Box
+from rsisr.matching.pan import fit_pan
+from rsisr.nets import kernels
+from rsisr.nets.recipe import Recipe
+from rsisr.pipeline.options import Source
+from rsisr.regrid.reading import Mask, Regridded, Values, read_filled
+from rsisr.scenes import Scene, open_layer
+from rsisr.scenes.locations import file_name
+
+_FADE = 2  # the guided result is unused this many pixels from a hole, and whole at twice as many
+
+
+@dataclass(frozen=True)
+class Guide:
+    pan: Regridded
+    gain: float
+
+    def read(self, box: Box, valid: Mask, halo: int) -> tuple[Values | None, Values | None]:
+        """The pan band under `box`, in the scene's units, and its weight if it has holes there."""
+        values, known = read_filled(self.pan, box.scaled(2), 2 * halo)
+        holes = valid & ~(known[::2, ::2] | known[1::2, ::2] | known[::2, 1::2] | known[1::2, 1::2])
+        if not holes.any():
+            return values * self.gain, None
+        if not known.any():
+            return None, None
+        size = 2 * _FADE + 1
+        near = functional.max_pool2d(torch.from_numpy(holes)[None].float(), size, 1, _FADE)
+        # Averaged over valid pixels only, or the weight would rise again at the scene's edge.
+        counted = functional.pad(torch.from_numpy(valid)[None].float(), [_FADE] * 4)
+        lacking = kernels.smooth(functional.pad(near, [_FADE] * 4) * counted, [1] * size)
+        weight = 1 - lacking / kernels.smooth(counted, [1] * size).clamp_min(1)
+        return values * self.gain, weight.numpy()
+
+
+def find_guide(
+    scene: Scene, choice: Source | bool, recipe: Recipe, closing: ExitStack
+) -> tuple[Guide | None, str]:
+    """The guide, if any, and a phrase on it. A bad band is refused only if the user named it."""
+    if isinstance(choice, bool):
+        if not choice:
+            return None, "not used: turned off"
+        if scene.pan is None:
+            return None, f"not used: {scene.origins['pan']}"
+        if not recipe.pan:
+            return None, f"not used: {recipe.name} takes no pan band"
+        layer = scene.pan
+    elif recipe.pan:
+        layer = closing.enter_context(open_layer(choice))
+    else:
+        raise ModelError(f"{recipe.name}: these weights take no pan band; drop --pan")
+    try:
+        fit = fit_pan(scene, layer)
+    except InputError as error:
+        if choice is True:
+            return None, f"not used: {str(error).replace(layer.source, file_name(layer.source))}"
+        raise
+    if fit is None:
+        return None, "not used: the scene has too little contrast to scale it"
+    return Guide(Regridded(layer, fit.grid), fit.gain), f"used: {file_name(layer.source)}"

@@ -1,0 +1,89 @@
+"""What is understood of a scene, and what upscaling it would cost. Nothing here loads torch."""
+
+from collections.abc import Sequence
+from itertools import pairwise, product
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rsisr.grids.box import Box
+from rsisr.grids.grid import Grid
+from rsisr.grids.mgrs import mgrs_tiles
+from rsisr.nets.catalog import DEFAULT_MODEL, SPEED, model_names, read_header, shipped_weights
+from rsisr.pipeline.options import Source
+from rsisr.pipeline.targets import check_pixel_size, own_target
+from rsisr.scenes import Scene, open_scene
+from rsisr.scenes.locations import file_name
+
+_START_UP_SECONDS = 1.5
+_SAMPLES, _SAMPLE_SIDE = 4, 128  # along each axis
+
+
+def inspect(source: Source, bands: Sequence[str | int] | None = None) -> dict[str, Any]:
+    """The facts that `rsisr inspect --json` prints. `origins` says where each came from."""
+    headers = {name: read_header(shipped_weights(name)) for name in model_names()}
+    recipe = headers[DEFAULT_MODEL].recipe
+    with open_scene(source, bands) as scene:
+        check_pixel_size(scene, recipe)
+        output = own_target(scene.grid, recipe).grid
+        boxes = _sample_boxes(scene.grid)
+        cloud, cloud_origin = _cloud_percent(scene, boxes)
+        pixels = scene.grid.box.area * fmean(scene.read(box)[1].mean() for box in boxes)
+        return {
+            "input": scene.source,
+            "product_id": scene.product_id,
+            "sensor": scene.sensor,
+            "date": scene.date and scene.date.isoformat(),
+            "bands": scene.band_names and list(scene.band_names),
+            "dtype": scene.dtype.name,
+            "units": scene.scales
+            and {"scales": list(scene.scales), "offsets": list(scene.offsets or ())},
+            # JSON has no NaN.
+            "nodata": scene.nodata if np.isfinite(scene.nodata or 0) else str(scene.nodata),
+            "pan": scene.pan and file_name(scene.pan.source),
+            "grid": _grid_facts(scene.grid),
+            "cloud_percent": cloud,
+            "mgrs": mgrs_tiles(scene.grid),
+            "output": _grid_facts(output)
+            | {"bytes": output.box.area * scene.band_count * scene.dtype.itemsize},
+            "estimated_seconds": {
+                name: round(_START_UP_SECONDS + pixels / header.scores[SPEED], 1)
+                for name, header in headers.items()
+                if SPEED in header.scores
+            },
+            "origins": scene.origins | {"cloud_percent": cloud_origin},
+        }
+
+
+def _grid_facts(grid: Grid) -> dict[str, Any]:
+    return {
+        "crs": grid.crs.to_string(),
+        "width": grid.width,
+        "height": grid.height,
+        "transform": list(grid.transform[:6]),
+        "pixel_metres": [round(size, 2) for size in grid.pixel_metres],
+    }
+
+
+def _sample_boxes(grid: Grid) -> list[Box]:
+    """The middle of each cell of a coarse division; of a small scene, all of it."""
+    spans = []
+    for size in grid.box.shape:
+        cells = pairwise(sorted({size * index // _SAMPLES for index in range(_SAMPLES + 1)}))
+        spans.append(
+            [
+                (max(a, (a + b - _SAMPLE_SIDE) // 2), min(b, (a + b + _SAMPLE_SIDE) // 2))
+                for a, b in cells
+            ]
+        )
+    return [Box(top, left, bottom, right) for (top, bottom), (left, right) in product(*spans)]
+
+
+def _cloud_percent(scene: Scene, boxes: list[Box]) -> tuple[float | None, str]:
+    """The QA band comes first, since a crop's metadata describes the whole scene."""
+    if scene.qa and (seen := sum(int(scene.qa.read(box)[1].sum()) for box in boxes)):
+        cloudy = sum(int(scene.qa.cloud(box).sum()) for box in boxes)
+        return round(100 * cloudy / seen, 1), "a sample of the QA band"
+    known = scene.cloud_cover is not None
+    return scene.cloud_cover, "the metadata, for the whole scene" if known else "not stated"

@@ -1,0 +1,106 @@
+"""What a job will write, and every refusal that needs no model. Nothing here loads torch."""
+
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from rsisr.errors import InputError, OutputError, UsageError
+from rsisr.nets.recipe import Recipe
+from rsisr.pipeline.options import Options, Source
+from rsisr.pipeline.provenance import made_by
+from rsisr.pipeline.targets import Target, check_pixel_size, find_targets
+from rsisr.scenes import Scene, open_raster, open_scene
+from rsisr.scenes.locations import is_virtual
+
+Product = Literal["result", "qa", "routes"]
+
+
+@dataclass(frozen=True)
+class Deliverable:
+    """The files of one grid."""
+
+    target: Target
+    paths: dict[Product, Path]
+    preview: Path | None
+    replaceable: frozenset[Path]
+    is_finished: bool  # by an earlier run of the same job
+
+
+def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
+    """Landsat's four bands, or for weights trained on other images, the raster as it is."""
+    with ExitStack() as on_refusal:
+        if recipe.metres:
+            scene = on_refusal.enter_context(open_scene(source, options.bands))
+        else:
+            scene = on_refusal.enter_context(open_raster(source, options.bands, need_crs=False))
+        if scene.band_count != recipe.bands:
+            raise InputError(
+                f"{scene.source}: has {scene.band_count} bands, but {recipe.name} takes "
+                f"{recipe.bands}; choose them with --bands"
+            )
+        check_pixel_size(scene, recipe)
+        if (options.mask_clouds or options.qa) and scene.qa is None:
+            raise InputError(
+                f"{scene.source}: has no QA band, which --mask-clouds and --qa need; "
+                "add its QA_PIXEL, BQA, pixel_qa or Fmask"
+            )
+        on_refusal.pop_all()
+    return scene
+
+
+def plan_deliverables(
+    scene: Scene, out: Path, options: Options, recipe: Recipe, job: str
+) -> list[Deliverable]:
+    asked: dict[Product, Source | None] = {
+        "result": out,
+        "qa": options.qa,
+        "routes": options.routes,
+    }
+    named = (options.pan, options.like, options.aoi, options.match, options.weights)
+    inputs = [*scene.files, *(file for file in named if file and not isinstance(file, bool))]
+    deliverables = []
+    for target in find_targets(scene, recipe, options):
+        paths = {key: _suffixed(path, target) for key, path in asked.items() if path is not None}
+        preview = None if options.preview is None else _suffixed(options.preview, target)
+        files = [*paths.values(), *filter(None, [preview])]
+        _check_names(files, inputs)
+        ours = {path for path in paths.values() if made_by(path) == job}
+        if preview and paths["result"] in ours:
+            ours.add(preview)
+        for path in files:
+            if os.path.lexists(path) and path not in ours and not options.overwrite:
+                raise OutputError(
+                    f"{path}: it exists and is not the result of this input, weights and options; "
+                    "pass --overwrite to replace it"
+                )
+        finished = not options.overwrite and ours.issuperset(paths.values())
+        replaceable = frozenset(files if options.overwrite else ours)
+        deliverables.append(Deliverable(target, paths, preview, replaceable, finished))
+    return deliverables
+
+
+def _suffixed(name: Source, target: Target) -> Path:
+    path = Path(name)
+    if is_virtual(os.fspath(name)) or not path.name or path.is_dir():
+        raise OutputError(f"{name}: not the name of a local file; give one such as result.tif")
+    return path.with_stem(path.stem + target.suffix)
+
+
+def _check_names(outputs: list[Path], inputs: list[Source]) -> None:
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise UsageError("--out, --qa, --routes and --preview need different names")
+    for path in outputs:
+        if not path.parent.is_dir():
+            raise OutputError(f"{path}: the folder {path.parent} does not exist; create it first")
+        for file in map(Path, inputs):
+            if path.exists() and file.exists() and _is_or_holds(file, path):
+                raise OutputError(f"{path}: it is part of the input; choose another name")
+
+
+def _is_or_holds(file: Path, path: Path) -> bool:
+    """A reference given as a folder owns the files in it, but for our own results."""
+    if file.is_dir():
+        return path.resolve().is_relative_to(file.resolve()) and made_by(path) is None
+    return path.samefile(file)

@@ -1,0 +1,84 @@
+"""Tags that say what made a result, so that a rerun can tell whether it is the one asked for."""
+
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import rasterio
+from rasterio.errors import RasterioError
+
+from rsisr import __version__
+from rsisr.pipeline.options import Options
+from rsisr.scenes import Scene
+from rsisr.scenes.locations import file_name, is_virtual, split
+
+JOB_TAG = "RSISR_JOB"
+
+# They change no pixel beyond rounding, or are covered by the weights' hash.
+_INCIDENTAL = {"model", "weights", "qa", "routes", "preview", "overwrite"} | {
+    "tile_size", "batch_size", "threads", "device", "precision"
+}  # fmt: skip
+_FILES = {"pan", "like", "aoi", "match"}
+
+
+def job_id(scene: Scene, options: Options, weights_sha256: str) -> str:
+    """A hash of the input's files (name, size and time), the weights and the options."""
+    facts: list[object] = [weights_sha256, scene.grid.box, scene.grid.transform[:6]]
+    facts.append(_stamps(scene.files or [scene.source]))
+    for field in dataclasses.fields(options):
+        value = getattr(options, field.name)
+        if field.name in _INCIDENTAL or value == field.default:
+            continue
+        if field.name in _FILES and not isinstance(value, bool):
+            value = _stamps([os.fspath(value)])
+        elif isinstance(value, list | tuple):
+            value = [str(float(part) if field.name == "bbox" else part) for part in value]
+        if value != []:
+            facts.append((field.name, value))
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+
+
+def _stamps(sources: Iterable[str]) -> list[str]:
+    stamps = []
+    for source in sources:
+        path = Path(source)
+        if is_virtual(source):
+            stamps.append("".join(split(source)[:2]))  # without the query, whose signature expires
+        elif path.is_file():
+            stamps.append(f"{path.name} {path.stat().st_size} {path.stat().st_mtime_ns}")
+        else:
+            stamps.append(path.resolve().name)
+    return sorted(stamps)
+
+
+def result_tags(scene: Scene, model: str, weights_sha256: str, job: str) -> dict[str, str]:
+    """Results get shared, so the tags name no folder and no URL."""
+    tags = {
+        "RSISR_VERSION": __version__,
+        "RSISR_MODEL": model,
+        "RSISR_WEIGHTS_SHA256": weights_sha256,
+        "RSISR_SOURCE": file_name(scene.source),
+        JOB_TAG: job,
+        "ACQUISITION_DATE": scene.date and scene.date.isoformat(),
+        "PRODUCT_ID": scene.product_id,
+    }
+    return {key: value for key, value in tags.items() if value}
+
+
+def made_by(path: Path) -> str | None:
+    """The job id in a file, if it is a whole raster of ours."""
+    if not path.is_file():
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"), rasterio.open(path.absolute()) as raster:
+            # The last block of a COG is the end of the file, so a cut copy fails here.
+            raster.read(
+                1, window=((raster.height - 1, raster.height), (raster.width - 1, raster.width))
+            )
+            job: str | None = raster.tags().get(JOB_TAG)
+            return job
+    except RasterioError:
+        return None

@@ -1,0 +1,132 @@
+"""The grids that a scene's results go on."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rsisr.errors import GridError, InputError
+from rsisr.grids.grid import Grid
+from rsisr.grids.lattice import sentinel2_lattice
+from rsisr.nets.recipe import Recipe
+from rsisr.pipeline.options import Options
+from rsisr.scenes import Scene, open_raster
+
+if TYPE_CHECKING:
+    from rsisr.grids.area import Area
+
+LARGEST_AOI_BYTES = 256 << 20
+LARGEST_OUTPUT_PIXELS = 10**11
+_SIZE_RANGE = 0.75, 1.34  # of the pixel size that a model is made for
+
+
+@dataclass(frozen=True)
+class Target:
+    grid: Grid
+    description: str
+    mask: "Area | None" = None  # pixels that it does not touch are nodata
+    suffix: str = ""  # added to the names of its files
+
+
+def check_pixel_size(scene: Scene, recipe: Recipe) -> None:
+    """The longer side counts, since pixels in degrees narrow toward the poles."""
+    if recipe.metres is None:
+        return
+    grid, ground = scene.grid, max(scene.grid.pixel_metres)
+    # Web Mercator's nominal 30 m, like a narrow pixel in degrees, is Landsat oversampled.
+    nominal = abs(grid.transform.determinant) ** 0.5 * grid.crs.units_factor[1]
+    least, most = (recipe.metres * factor for factor in _SIZE_RANGE)
+    if not any(least <= size <= most for size in (ground, nominal)):
+        raise InputError(
+            f"{scene.source}: its pixels are {ground:.4g} m, but {recipe.name} expects "
+            f"{recipe.metres:g} m; give the scene at Landsat's own resolution"
+        )
+
+
+def own_target(scene: Grid, recipe: Recipe, name: str | None = None) -> Target:
+    """The grid in the scene's own CRS: the Sentinel-2 lattice where there is one."""
+    if name is None:
+        name = "sentinel2" if recipe.metres and not scene.crs.is_geographic else "native"
+    if name == "sentinel2":
+        return Target(sentinel2_lattice(scene), "the Sentinel-2 10 m lattice")
+    return Target(
+        scene.refined(recipe.scale), f"each input pixel in {recipe.scale} × {recipe.scale}"
+    )
+
+
+def find_targets(scene: Scene, recipe: Recipe, options: Options) -> list[Target]:
+    area = read_area(options)
+    placed = (area, options.like, options.mgrs, options.match, options.grid == "sentinel2")
+    if any(placed) and not scene.grid.crs:
+        raise InputError(f"{scene.source}: has no CRS, so it cannot be placed on a map")
+    targets = list(_whole_targets(scene, recipe, options))
+    if area:
+        from rsisr.grids.footprint import describe
+
+        mask = None if area.is_box else area
+        boxes = [area.box_on(target.grid) for target in targets]
+        targets = [
+            Target(target.grid.cropped(box), f"{target.description}, cropped", mask, target.suffix)
+            for target, box in zip(targets, boxes, strict=True)
+            if not box.is_empty
+        ]
+        if not (targets and area.touches(scene.grid)):
+            raise GridError(
+                f"{scene.source}: the area ({area.describe()}) does not overlap the scene "
+                f"({describe(scene.grid)}) on the output grid; check its order and CRS"
+            )
+    if any(target.grid.box.area > LARGEST_OUTPUT_PIXELS for target in targets):
+        raise GridError(f"{scene.source}: the output grid is too large; crop it with --bbox")
+    return targets
+
+
+def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[Target]:
+    if options.like is None and options.mgrs is None:
+        yield own_target(scene.grid, recipe, options.grid)
+        return
+    # These load shapely, which the usual run can do without.
+    from rsisr.grids.footprint import describe, overlaps
+    from rsisr.grids.mgrs import mgrs_tile, mgrs_tiles
+
+    if options.mgrs and options.mgrs.lower() == "all":
+        if not (names := mgrs_tiles(scene.grid)):
+            raise GridError(f"{scene.source}: no Sentinel-2 tile reaches it; drop --mgrs")
+        yield from (Target(mgrs_tile(name), f"tile {name}", suffix=f"_{name}") for name in names)
+        return
+    if options.like is None:
+        target = Target(mgrs_tile(str(options.mgrs)), f"tile {options.mgrs}")
+    else:
+        with closing(open_raster(options.like, [1])) as raster:
+            target = Target(
+                raster.grid, f"the grid of {Path(raster.source).name.partition('?')[0]}"
+            )
+    if not overlaps(scene.grid, target.grid):
+        raise GridError(
+            f"{scene.source}: the scene ({describe(scene.grid)}) does not overlap "
+            f"{target.description} ({describe(target.grid)}); choose a grid that covers it"
+        )
+    yield target
+
+
+def read_area(options: Options) -> "Area | None":
+    if options.bbox is None and options.aoi is None:
+        return None
+    from rsisr.grids.area import Area
+
+    if options.bbox is not None:
+        west, south, east, north = options.bbox
+        return Area.from_bbox(west, south, east, north, options.bbox_crs or "EPSG:4326")
+    path = Path(os.fspath(options.aoi or ""))
+    try:
+        if path.stat().st_size > LARGEST_AOI_BYTES:
+            raise InputError(f"larger than {LARGEST_AOI_BYTES >> 20} MiB; simplify the polygons")
+        return Area.from_geojson(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give a GeoJSON file") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not GeoJSON ({error}); export the area as GeoJSON") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error

@@ -1,0 +1,60 @@
+"""The thresholds of PCFI's classifier, from training data."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rsisr.nets.kernels import trim
+from rsisr.nets.pcfi.classifier import classify
+from rsisr.nets.recipe import ROUTES, PcfiShape
+from rsisr.nets.wrapper import MARGIN, Upscaler
+from rsisr.training.batches import Batch
+
+_COST_BUDGET = 0.6  # of running every patch at full depth
+_QUANTILES = torch.linspace(0.2, 0.9, 15)  # no class is left empty, and calm water is smooth
+
+
+@torch.no_grad()
+def calibrate(model: Upscaler, images: Sequence[Batch]) -> None:
+    classifier, shape = model.classifier, model.recipe.network
+    assert classifier and isinstance(shape, PcfiShape)
+    found = [classifier.variances(trim(image.pixels, MARGIN))[:, 0] for image in images]
+    variances = torch.cat([values.flatten(1) for values in found], 1)
+    if shape.routing == "two-sigma":
+        # The paper's rule. Variances span many decades, so it is read on their logarithm.
+        spread, mean = torch.std_mean(variances.clamp_min(1e-30).log())
+        classifier.thresholds.copy_(torch.stack([mean - 2 * spread, mean + 2 * spread]).exp())
+        return
+    errors = torch.cat(
+        [_errors(model, i, v.shape[1:]) for i, v in zip(images, found, strict=True)], 1
+    )
+    costs = variances.new_tensor(shape.depths) / max(shape.depths)
+
+    def merit(thresholds: Tensor) -> tuple[float, float]:
+        """Within the budget, the least error wins."""
+        classes = classify(variances, thresholds)
+        excess = max(float(costs[classes].mean()) - _COST_BUDGET, 0)
+        return excess, float(errors.gather(0, classes[None]).sum())
+
+    levels = variances.flatten().quantile(_QUANTILES.to(variances))
+    candidates = [torch.stack(pair) for pair in combinations(levels, 2)]
+    classifier.thresholds.copy_(min(candidates, key=merit))
+
+
+def _errors(model: Upscaler, image: Batch, patches: torch.Size) -> Tensor:
+    """[routes, patches]: squared error as a share of the image's, which sums as decibels do."""
+    rows, columns = image.target.shape[-2:]
+    errors = []
+    for route in range(len(ROUTES)):
+        result = model(image.pixels, None, torch.full((1, *patches), route))
+        squared = (result[..., :rows, :columns] - image.target).square().mean(1)
+        squared = trim(squared, 2 * model.recipe.scale)  # the padded rim
+        border, (height, width) = 2 * model.recipe.scale, result.shape[-2:]
+        whole = functional.pad(
+            squared, (border, width - columns + border, border, height - rows + border)
+        )
+        errors.append(functional.adaptive_avg_pool2d(whole, (patches[0], patches[1])).flatten())
+    return torch.stack(errors) / (errors[-1].sum() + 1e-30)

@@ -1,0 +1,177 @@
+"""A whole run: start or resume, validate, keep the best, and survive a kill."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from statistics import fmean
+
+import msgspec
+import torch
+
+from rsisr.dataset.store import Dataset
+from rsisr.errors import TrainingError
+from rsisr.nets.catalog import Header, read_header
+from rsisr.nets.hardware import choose_device, choose_precision, usable_cores
+from rsisr.nets.weights import encode_weights, load_model
+from rsisr.nets.wrapper import Upscaler
+from rsisr.training import drawings, start
+from rsisr.training.batches import Sampler, whole_images
+from rsisr.training.calibration import calibrate
+from rsisr.training.checkpoint import Progress, encode_checkpoint, read_progress, restore
+from rsisr.training.folder import RunFolder
+from rsisr.training.ranks import join_ranks
+from rsisr.training.trainer import Trainer
+
+_VALIDATIONS = 12
+_FEWEST_STEPS_BETWEEN = 10
+_VALIDATION_PIXELS = 100_000
+_CALIBRATION_PIXELS = 300_000
+_CHECKPOINT_SECONDS = 30
+_COLLAPSE_DB = 15
+
+
+def train(
+    dataset: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    model: str | Path | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    init: str | Path | None = None,
+    gan: bool = False,
+    backbone: str | None = None,
+    resume: bool = False,
+    seed: int | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    progress: Callable[[int, int], None] = lambda step, steps: None,
+    on_validation: Callable[[dict[str, float]], None] = lambda row: None,
+) -> Path:
+    """Do what `rsisr train` does, and return the path of the best weights."""
+    data, folder = Dataset(Path(dataset)), RunFolder(Path(out))
+    request = start.Request(model, steps, batch_size, init, gan, backbone, seed)
+    digest = hashlib.sha256(msgspec.json.encode(data.manifest)).hexdigest()
+    resuming, weights = resume and folder.checkpoint.exists(), None
+    if resuming:
+        state = start.resumed(read_progress(folder.checkpoint), request, digest, folder.path)
+    elif folder.checkpoint.exists() or folder.best.exists():
+        raise TrainingError(f"{out}: holds an earlier run; pass --resume, or choose another --out")
+    else:
+        recipe, weights = start.fresh(request, data.manifest)
+        state = Progress(recipe, seed or 0, digest, _lineage(data, weights))
+    torch.set_num_threads(
+        threads or max(1, usable_cores() // int(os.getenv("LOCAL_WORLD_SIZE", 1)))
+    )
+    with join_ranks(choose_device(device)) as ranks:
+        torch.manual_seed(state.seed)
+        network = Upscaler(state.recipe)
+        sampler = Sampler(data, state.recipe.training.patch_size, network.multiple)
+        if not resuming:
+            start.initialize(network, weights, sampler, state.seed)
+        network.to(ranks.device).precision = choose_precision(precision, ranks.device)
+        run = _Run(Trainer(network, sampler, ranks, state.seed), state, data, folder, on_validation)
+        if resuming:
+            restore(folder.checkpoint, run.trainer.parts)
+        ranks.wait_for_all()  # until every rank has seen the folder as it was
+        with folder.held() if run.leads else nullcontext():
+            try:
+                run.go(progress)
+            except TrainingError as error:
+                raise TrainingError(
+                    f"{out}: training diverged: {error}; {folder.best.name} holds the last good "
+                    "weights; lower the recipe's learning_rate"
+                ) from error
+    return folder.best
+
+
+def _lineage(data: Dataset, weights: Path | None) -> str:
+    if weights is None:
+        return data.manifest.description
+    header = read_header(weights)
+    return f"{data.manifest.description}; started from {header.recipe.name} ({header.data})"
+
+
+class _Run:
+    """Every rank trains and validates, so all stop together; only the first writes."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        state: Progress,
+        data: Dataset,
+        folder: RunFolder,
+        on_validation: Callable[[dict[str, float]], None],
+    ) -> None:
+        self.trainer, self.state, self.data, self.folder = trainer, state, data, folder
+        self.on_validation, self.leads = on_validation, trainer.ranks.rank == 0
+        images = whole_images(data, "val", trainer.model.multiple, _VALIDATION_PIXELS)
+        self.images = [image.to(trainer.ranks.device) for image in images]
+        if not self.images:
+            raise TrainingError(f"{data.folder}: has no validation split; add more ground")
+
+    def go(self, progress: Callable[[int, int], None]) -> None:
+        state, model = self.state, self.trainer.model
+        steps = state.recipe.training.steps if model.body else 0
+        interval = max(_FEWEST_STEPS_BETWEEN, -(-steps // _VALIDATIONS))
+        if not state.log:
+            self._validate()
+        saved = time.monotonic()
+        while state.step < steps:
+            state.unlogged.append(self.trainer.step(state.step))
+            state.step += 1
+            if state.step % interval == 0 or state.step == steps:
+                self._validate()
+            elif time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                self._save()
+                saved = time.monotonic()
+            if self.leads:
+                progress(state.step, steps)
+        if self.leads and model.classifier:
+            self._calibrate()
+
+    def _validate(self) -> None:
+        state, model, folder = self.state, self.trainer.model, self.folder
+        scores, merit = self.trainer.validate(self.images)
+        if state.log and not scores["val"] > state.log[0]["val"] - _COLLAPSE_DB:
+            raise TrainingError(
+                f"the validation gain fell to {scores['val']:.1f} dB at step {state.step}"
+            )
+        terms = state.unlogged[0] if state.unlogged else {}
+        losses = {name: fmean(row[name] for row in state.unlogged) for name in terms}
+        state.log.append({"step": state.step, **losses, **scores})
+        state.unlogged = []
+        is_best = state.best_score is None or merit > state.best_score
+        # Adversarial training is asked for to get other weights, so the start is only a fallback.
+        if is_best and (state.step or not self.trainer.adversary):
+            state.best_score = merit
+        if not self.leads:
+            return
+        self.on_validation(state.log[-1])
+        if not folder.checkpoint.exists():
+            # First, so that a kill never leaves best weights that --resume cannot go on from.
+            unvalidated = msgspec.structs.replace(state, log=[], best_score=None)
+            folder.write(folder.checkpoint, encode_checkpoint(self.trainer.parts, unvalidated))
+        if is_best:
+            header = Header(state.recipe, state.data, state.step, scores=scores)
+            folder.write(folder.best, encode_weights(model, header))
+            folder.write(folder.samples, drawings.draw_samples(model, self.images))
+        folder.write_log(state.log)
+        folder.write(folder.curves, drawings.draw_curves(state.log))
+        self._save()
+
+    def _save(self) -> None:
+        if self.leads:
+            self.folder.write(
+                self.folder.checkpoint, encode_checkpoint(self.trainer.parts, self.state)
+            )
+
+    def _calibrate(self) -> None:
+        best, device = self.folder.best, self.trainer.ranks.device
+        model = load_model(best).to(device)
+        images = whole_images(self.data, "train", model.multiple, _CALIBRATION_PIXELS)
+        calibrate(model, [image.to(device) for image in images])
+        self.folder.write(best, encode_weights(model, read_header(best)))

@@ -1,0 +1,13 @@
+import os
+
+import pytest
+
+from rsisr.nets.catalog import model_names
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(params=model_names())
+def model(request):
+    """The name of each shipped model."""
+    return request.param

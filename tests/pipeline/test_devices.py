@@ -1,0 +1,104 @@
+"""Memory, precision and threads. The CUDA tests run wherever there is a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from products import landscape
+
+from rsisr.errors import ModelError, UsageError
+from rsisr.nets import hardware
+from rsisr.pipeline.predictor import Predictor, TileInput
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+PIXELS = (landscape(72, 72) * 4e4).astype("float32")
+
+
+def limited(predictor, most):
+    def refuse(_, inputs):
+        if len(inputs[0]) > most:
+            raise torch.OutOfMemoryError
+
+    predictor.model.register_forward_pre_hook(refuse)
+    return predictor
+
+
+def test_a_batch_halves_until_it_fits():
+    tiles = [TileInput(PIXELS * (index + 1)) for index in range(7)]
+    expected = Predictor.load(precision="float32").predict(tiles, 1)
+    predictor = limited(Predictor.load(precision="float32"), 2)
+    torch.testing.assert_close(predictor.predict(tiles, 1), expected, rtol=1e-5, atol=0.05)
+    assert predictor.largest_batch <= 2
+    with pytest.raises(ModelError, match="--tile-size"):
+        limited(predictor, 0).predict(tiles, 1)
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [({"avx2": True}, torch.float32), ({"avx512_bf16": True}, torch.bfloat16)],
+)
+def test_reduced_precision_needs_the_hardware(monkeypatch, features, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert hardware.choose_precision("auto", torch.device("cpu")) == expected
+
+
+def test_unknown_devices_are_refused():
+    with pytest.raises(UsageError, match="--device"):
+        hardware.choose_device("gpu")
+    with pytest.raises(ModelError, match="no such CUDA GPU"):
+        hardware.choose_device("cuda:99")
+
+
+@pytest.mark.parametrize(
+    ("line", "files", "expected"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        (
+            "3:cpu,cpuacct:/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            1,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+    ],
+)
+def test_cores_are_capped_by_quotas(tmp_path, monkeypatch, line, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(16)), raising=False)
+    for name, text in {"own": line, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert hardware.usable_cores(tmp_path, tmp_path / "own") == expected
+
+
+@needs_cuda
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("auto", 1e-2)])
+def test_cuda_agrees_with_the_cpu(model, precision, tolerance):
+    cpu = Predictor.load(model, device="cpu", precision="float32").predict_array(
+        PIXELS, unit=2.5e-5
+    )
+    gpu = Predictor.load(model, device="cuda", precision=precision).predict_array(
+        PIXELS, unit=2.5e-5
+    )
+    assert np.std(gpu - cpu) < tolerance * PIXELS[3].std()
+
+
+@needs_cuda
+def test_cuda_copies_are_pinned_and_each_lane_has_a_stream():
+    predictor = Predictor.load(device="cuda")
+    with predictor.lane():
+        assert torch.cuda.current_stream() != torch.cuda.default_stream()
+        back = predictor.download(predictor.upload(PIXELS))
+    assert torch.from_numpy(back).is_pinned()
+    assert (back == PIXELS).all()
+
+
+@needs_cuda
+def test_cuda_recovers_from_running_out_of_memory():
+    predictor = Predictor.load("ngstgan", device="cuda")
+    tiles = [TileInput(np.tile(PIXELS, (1, 4, 4)))] * 24
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])
+    try:
+        with predictor.lane():
+            assert len(predictor.predict(tiles, 1)) == 24
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert predictor.largest_batch < 24
