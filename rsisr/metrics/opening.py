@@ -1,18 +1,18 @@
 """A result, its reference and its input, opened with the same bands."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rsisr.errors import InputError
+from rsisr.errors import InputError, RsisrError
 from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2
-from rsisr.scenes.bands import Bands
+from rsisr.scenes.bands import Bands, find_colours, parse_band
 from rsisr.scenes.entries import ARCHIVE, SENTINEL2_METADATA
 from rsisr.scenes.locations import Source
 from rsisr.scenes.pixels import Pixels
-from rsisr.scenes.sensors import COLOURS
+from rsisr.scenes.sensors import COLOURS, MSI
 from rsisr.scenes.stacks import Stack
 
 SOURCE_TAG = "RSISR_SOURCE"
@@ -40,7 +40,8 @@ def open_rasters(
     whole = closing.enter_context(open_raster(result))
     stack, count = Stack(whole.pixels.parts[0].file), whole.band_count
     places = list(range(count)) if bands is None else stack.find(bands, stack.instrument)
-    truth = closing.enter_context(_open_reference(reference, reference_bands, count))
+    with _bands_option("--reference-bands"):
+        truth = closing.enter_context(_open_reference(reference, reference_bands, count))
     if reference_bands is None and truth.band_count == count:
         truth = picked(truth, places)
     if truth.band_count != len(places):
@@ -71,6 +72,15 @@ def picked(scene: Scene, places: Sequence[int]) -> Scene:
     )
 
 
+@contextmanager
+def _bands_option(option: str) -> Iterator[None]:
+    """The readers advise --bands, which here belongs to the result."""
+    try:
+        yield
+    except RsisrError as error:
+        raise type(error)(str(error).replace("--bands", option)) from error
+
+
 def _tagged_source(tags: dict[str, str], result: Path, reference: Path) -> Path | None:
     """A bare name is looked for beside the result, one folder up and in the current folder."""
     if not (name := tags.get(SOURCE_TAG)):
@@ -87,8 +97,13 @@ def _open_reference(source: Source, bands: Bands | None, result_count: int) -> S
     if Path(name).is_dir() or ARCHIVE.search(name) or SENTINEL2_METADATA.search(name):
         return open_sentinel2(source, bands)
     raster = open_raster(source, bands)
-    # One band file of a product stands for all of them.
-    is_sentinel2 = raster.band_count >= len(COLOURS) or (raster.band_count == 1 and bands is None)
+    if raster.band_count == len(COLOURS):
+        # Another result has the four colours too, but under Landsat's names.
+        names = [parse_band(name) for name in raster.band_names or ()]
+        is_sentinel2 = not names or all(find_colours(names, MSI))
+    else:
+        # One band file of a product stands for all of them.
+        is_sentinel2 = bands is None and raster.band_count not in (2, 3)
     if result_count != len(COLOURS) or not is_sentinel2:
         return raster
     raster.close()
@@ -96,10 +111,8 @@ def _open_reference(source: Source, bands: Bands | None, result_count: int) -> S
 
 
 def _open_source(source: Source, bands: Bands | None, result_count: int) -> Scene:
-    try:
+    with _bands_option("--input-bands"):
         scene = (open_scene if result_count == len(COLOURS) else open_raster)(source, bands)
-    except InputError as error:
-        raise InputError(str(error).replace("--bands", "--input-bands")) from error
     if scene.band_count != result_count:
         scene.close()
         raise InputError(

@@ -2,6 +2,7 @@ import json
 import re
 from importlib import metadata
 
+import huggingface_hub
 import msgspec
 import numpy as np
 import pytest
@@ -21,7 +22,6 @@ from rsisr.nets.recipe import Recipe
 from rsisr.nets.weights import encode_weights, load_model
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import whole_images
-from rsisr.training.trainer import mean_gain
 
 HOSTILE = "<img src=x onerror=alert(1)>[bold]$title"
 
@@ -54,15 +54,20 @@ def run(*arguments):
     return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False).stdout
 
 
-def test_gains_are_those_that_training_reports(simulated):
+def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):
     scores = evaluate(simulated).scores
     assert list(scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
     model = load_model(shipped_weights("fast")).eval()
     images = list(whole_images(Dataset(simulated), "test", 1, 10**9))
     for method, guided in ("fast", False), ("fast + pan", True):
-        assert scores[method]["gain_db"] == pytest.approx(
-            mean_gain(model, images, guided), abs=0.05
-        )
+        gains = []
+        for pixels, pan, target in images:
+            results = model.cubic(pixels, (0.5, 0.5)), model(pixels, pan if guided else None)
+            before, after = (
+                (r - target)[..., 18:-18, 18:-18].square().mean().item() for r in results
+            )
+            gains.append(10 * np.log10(before / after))
+        assert scores[method]["gain_db"] == pytest.approx(np.mean(gains), abs=0.05)
     assert scores["linear + pan"]["gain_db"] > scores["linear"]["gain_db"] > 0.5
     assert scores["linear"]["consistency"] < scores["cubic"]["consistency"] / 3
 
@@ -138,3 +143,13 @@ def test_lpips_without_its_extra_names_the_extra(monkeypatch):
     monkeypatch.setattr(metadata, "distribution", absent)
     with pytest.raises(ModelError, match=r"rsisr\[lpips\]"):
         lpips.load_lpips(torch.device("cpu"))
+
+
+def test_lpips_starts_no_download_where_the_hub_does_not_answer(monkeypatch):
+    def silent(url, timeout):
+        raise TimeoutError
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *file: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", silent)
+    with pytest.raises(ModelError, match="run once online"):
+        lpips._backbone()

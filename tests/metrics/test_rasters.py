@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from affine import Affine
-from products import encode, write_landsat, write_raster, write_sentinel2
+from products import LANDSAT_NAMES, encode, write_landsat, write_raster, write_sentinel2
 
 from rsisr.errors import InputError, UsageError
 from rsisr.metrics.evaluation import evaluate
@@ -20,7 +20,9 @@ def sharpened(ground):
 
 @pytest.fixture
 def result(write_fine, sharpened, landsat):
-    return write_fine("result.tif", sharpened, tags={"RSISR_SOURCE": landsat.name})
+    return write_fine(
+        "result.tif", sharpened, names=LANDSAT_NAMES, tags={"RSISR_SOURCE": landsat.name}
+    )
 
 
 @pytest.fixture
