@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 from rsisr.errors import RsisrError
 
 if TYPE_CHECKING:
-    from rsisr.pipeline.api import upscale
+    from rsisr.pipeline.api import upscale, upscale_all
     from rsisr.pipeline.inspection import inspect
     from rsisr.pipeline.options import Result
     from rsisr.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Result", "RsisrError", "inspect", "train", "upscale"]
+__all__ = ["Result", "RsisrError", "inspect", "train", "upscale", "upscale_all"]
 
 _MODULES = {
     "Result": "pipeline.options",
     "inspect": "pipeline.inspection",
     "train": "training.run",
     "upscale": "pipeline.api",
+    "upscale_all": "pipeline.api",
 }
 
 

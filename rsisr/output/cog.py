@@ -95,9 +95,9 @@ class CogWriter:
         with publish.output_errors(self._path):
             layout.write(self._partial, lambda block: self._spool.read(block) or blank, bigtiff)
             publish.flush_to_disk(self._partial)
-            # First, since a rerun skips a finished result and would never clear a spool beside it.
-            self._spool.discard()
             publish.move_into_place(self._partial, self._path, self._overwrite)
+            # Last, so that no kill loses the work. `publish.clear_leftovers` covers a kill here.
+            self._spool.discard()
 
     def _spool_key(self) -> str | None:
         """Whatever shapes the blocks is part of the key, so a stale spool can never pass."""

@@ -39,8 +39,7 @@ def claimed(path: Path, overwrite: bool) -> Iterator[None]:
     lock_path = hidden_beside(path, "lock")
     lock = FileLock(lock_path, blocking=False, thread_local=False)
     with output_errors(path):
-        if not path.parent.is_dir():
-            raise OutputError(f"{path}: the folder {path.parent} does not exist; create it first")
+        require_folder(path)
         try:
             lock.acquire()
         except Timeout:
@@ -56,6 +55,22 @@ def claimed(path: Path, overwrite: bool) -> Iterator[None]:
         with suppress(OSError):
             lock_path.unlink()
         lock.release()
+
+
+def clear_leftovers(path: Path) -> None:
+    """Remove what a killed run left beside a finished file, unless a live run is using it."""
+    purposes = ("spool", "partial", f"partial{path.suffix}")
+    leftovers = [hidden_beside(path, purpose) for purpose in purposes]
+    if any(map(os.path.lexists, [*leftovers, hidden_beside(path, "lock")])):
+        # The file is whole either way, so a folder that has become read-only is no failure.
+        with suppress(OutputError), claimed(path, overwrite=True), output_errors(path):
+            for leftover in leftovers:
+                leftover.unlink(missing_ok=True)
+
+
+def require_folder(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise OutputError(f"{path}: the folder {path.parent} does not exist; create it first")
 
 
 @contextmanager

@@ -1,22 +1,37 @@
-"""`rsisr.upscale`."""
+"""`rsisr.upscale` and `rsisr.upscale_all`."""
 
+import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rsisr.pipeline.batch import Results, run_tasks
 from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import OnProgress, Options, Result, Source
-from rsisr.pipeline.predictor import Predictor
+from rsisr.pipeline.options import OnProgress, Options, Result, Source, no_progress
+from rsisr.pipeline.tasks import batch_tasks
+from rsisr.pipeline.weights import Weights
 
 
 def upscale(
-    source: Source,
-    out: Source,
-    *,
-    progress: OnProgress = lambda done, total: None,
-    **options: Any,
+    source: Source, out: Source, *, progress: OnProgress = no_progress, **options: Any
 ) -> Result:
     """Do what `rsisr upscale SOURCE --out OUT` does. `options` are the fields of `Options`."""
-    chosen = Options(**options)
-    weights = None if chosen.weights is None else Path(chosen.weights)
-    predictor = Predictor.load(chosen.model, weights, chosen.device, chosen.precision)
-    return upscale_scene(source, Path(out), chosen, predictor, progress)
+    chosen = Options(out_dir=None, **options)
+    return upscale_scene(source, Path(out), chosen, Weights(chosen), progress)
+
+
+def upscale_all(
+    sources: Source | Iterable[Source],
+    out_dir: Source,
+    *,
+    scheduler: str | None = None,
+    progress: OnProgress = no_progress,
+    **options: Any,
+) -> Results:
+    """Do what `rsisr upscale SOURCES --out-dir OUT_DIR` does, as the results are iterated.
+
+    Each scene gives one `Result`, in order, and a bad one has the status "failed". Closing the
+    generator stops the batch and keeps finished tiles. `progress` is called from another thread.
+    """
+    listed = [sources] if isinstance(sources, str | os.PathLike) else sources
+    return run_tasks(batch_tasks(listed, Options(out_dir=out_dir, **options)), scheduler, progress)

@@ -1,168 +1,125 @@
-"""One scene, from its source to its files."""
+"""One scene, from its source to its files. Only a scene with work to do loads torch."""
 
-import os
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rsisr.errors import InputError, UsageError
-from rsisr.matching.match import measure_match
-from rsisr.nets.recipe import ROUTES, Recipe
-from rsisr.output.cog import CogWriter
-from rsisr.output.creation import parse_creation_options
-from rsisr.output.spec import RasterSpec
-from rsisr.pipeline.encoding import Encoding
-from rsisr.pipeline.guidance import find_guide
-from rsisr.pipeline.options import OnProgress, Options, Result, Source
-from rsisr.pipeline.plan import Deliverable, Product, open_input, plan_deliverables
-from rsisr.pipeline.predictor import Predictor
-from rsisr.pipeline.preview import write_preview
-from rsisr.pipeline.provenance import job_id, result_tags
-from rsisr.pipeline.render import NO_ROUTE, Inputs, Renderer
-from rsisr.scenes import Scene, open_sentinel2
-from rsisr.scenes.locations import file_name
+from rsisr.errors import InputError
+from rsisr.nets.recipe import ROUTES
+from rsisr.output.publish import clear_leftovers
+from rsisr.pipeline.options import OnProgress, Options, Result, Source, no_progress
+from rsisr.pipeline.plan import Deliverable, check_routes, has_routes, open_input, plan_deliverables
+from rsisr.pipeline.provenance import JOB_TAG, job_id, made_by, result_tags
+from rsisr.pipeline.weights import Weights
+from rsisr.scenes import Scene
 
-_ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
+if TYPE_CHECKING:
+    from rsisr.pipeline.predictor import Predictor
 
 
 def upscale_scene(
     source: Source,
     out: Path,
     options: Options,
-    predictor: Predictor,
-    progress: OnProgress = lambda done, total: None,
+    model: "Weights | Predictor",
+    progress: OnProgress = no_progress,
+    turn: AbstractContextManager[object] | None = None,
 ) -> Result:
-    started, recipe = time.perf_counter(), predictor.recipe
-    if (options.route or options.routes) and not predictor.model.classifier:
-        raise UsageError(f"{recipe.name} has no routes; --route and --routes need --model pcfi")
-    with ExitStack() as closing:
-        scene = closing.enter_context(open_input(source, options, recipe))
-        job = job_id(scene, options, predictor.sha256)
+    """`turn` is held from the first tile to the last: the part that takes all the cores."""
+    started, recipe = time.perf_counter(), model.recipe
+    check_routes(options, recipe)
+    with open_input(source, options, recipe) as scene:
+        job = job_id(scene, options, model.sha256)
         deliverables = plan_deliverables(scene, out, options, recipe, job)
-        notes, tags = {}, result_tags(scene, recipe.name, predictor.sha256, job)
-        routes, outputs, status = Counter[str](), [], "skipped"
-        inputs = None
-        for deliverable in deliverables:
-            if not deliverable.is_finished:
-                inputs = inputs or _prepare(scene, options, recipe, closing, notes, tags)
+        to_make = [deliverable for deliverable in deliverables if not deliverable.is_finished]
+        result = Result("skipped", scene.source, model=recipe.name)
+        if options.dry_run:
+            outputs = tuple(deliverable.paths["result"] for deliverable in to_make or deliverables)
+            return replace(result, status="planned" if to_make else "skipped", outputs=outputs)
+        making = _Making(scene, options, result_tags(scene, recipe.name, model.sha256, job))
+        if to_make:
+            predictor = model.load() if isinstance(model, Weights) else model
+            making.run(to_make, predictor, progress, turn or nullcontext())
+        whole = [each for each in deliverables if each.paths["result"] not in making.empty]
+        if not whole:
+            raise InputError(f"{scene.source}: has no valid pixel in any tile; check the download")
+        for deliverable in whole:
+            path, preview = deliverable.paths["result"], deliverable.preview
+            if preview and (path in making.written or not preview.exists()):
+                from rsisr.pipeline.preview import write_preview
+
+                write_preview(scene, path, preview, recipe)
+            for file in filter(None, [*deliverable.paths.values(), preview]):
+                clear_leftovers(file)
+    if making.written:
+        notes = making.notes | {"grid": _describe_grid(deliverables)}
+        result = replace(result, status="done", notes=notes)
+        if has_routes(recipe):
+            result = replace(result, routes={route: making.routes[route] for route in ROUTES})
+    outputs = tuple(deliverable.paths["result"] for deliverable in whole)
+    return replace(result, outputs=outputs, seconds=time.perf_counter() - started - making.waited)
+
+
+class _Making:
+    """Writes a scene's unfinished files, and keeps what there is to tell about them."""
+
+    def __init__(self, scene: Scene, options: Options, tags: dict[str, str]) -> None:
+        self._scene, self._options, self._tags = scene, options, tags
+        self.notes: dict[str, str] = {}
+        self.routes = Counter[str]()
+        self.written: set[Path] = set()
+        self.empty: set[Path] = set()  # tiles that meet only the scene's frame
+        self.waited = 0.0  # seconds, for the turn
+
+    def run(
+        self,
+        deliverables: Sequence[Deliverable],
+        predictor: "Predictor",
+        progress: OnProgress,
+        turn: AbstractContextManager[object],
+    ) -> None:
+        from rsisr.pipeline.preparation import open_writers, prepare
+        from rsisr.pipeline.render import Renderer
+
+        options, tags = self._options, self._tags
+        with ExitStack() as closing, ExitStack() as holding_turn:
+            inputs = prepare(self._scene, options, predictor.recipe, closing, self.notes, tags)
+            renderers = []
+            for deliverable in deliverables:
                 renderer = Renderer(inputs, deliverable.target, predictor, options)
                 if not renderer.has_pixels():
                     if deliverable.target.suffix:
+                        self.empty.add(deliverable.paths["result"])
                         continue
-                    notes["warning"] = "no valid pixel of the scene lies on this grid"
-                routes += _render(renderer, deliverable, tags, job, progress)
-                notes["grid"] = _describe_grid(deliverable, len(deliverables))
-                status = "done"
-            outputs.append(deliverable.paths["result"])
-            if (preview := deliverable.preview) and (status == "done" or not preview.exists()):
-                write_preview(scene, outputs[-1], preview, recipe)
-        if not outputs:
-            raise InputError(f"{scene.source}: has no valid pixel in any tile; check the download")
-    counted = predictor.model.classifier and status == "done"
-    return Result(
-        "done" if status == "done" else "skipped",
-        scene.source,
-        tuple(outputs),
-        recipe.name,
-        time.perf_counter() - started,
-        notes,
-        {route: routes[route] for route in ROUTES} if counted else None,
-    )
+                    self.notes["warning"] = "no valid pixel of the scene lies on this grid"
+                renderers.append((deliverable, renderer))
+            asked = time.perf_counter()
+            holding_turn.enter_context(turn)
+            self.waited = time.perf_counter() - asked
+            for deliverable, renderer in renderers:
+                if not options.overwrite and self._made_meanwhile(deliverable):
+                    continue
+                with ExitStack() as writing:
+                    writers = open_writers(renderer, deliverable, tags, writing)
+                    self.routes += renderer.run(writers, progress)
+                    if renderer is renderers[-1][1]:
+                        holding_turn.close()
+                    # The result comes last: once it is there, so is the rest.
+                    for writer in reversed(writers.values()):
+                        writer.finish()
+                self.written.add(deliverable.paths["result"])
+
+    def _made_meanwhile(self, deliverable: Deliverable) -> bool:
+        """By another run of the same job, while this one waited."""
+        return all(made_by(path) == self._tags[JOB_TAG] for path in deliverable.paths.values())
 
 
-def _prepare(
-    scene: Scene,
-    options: Options,
-    recipe: Recipe,
-    closing: ExitStack,
-    notes: dict[str, str],
-    tags: dict[str, str],
-) -> Inputs:
-    """Settle the units, the match and the pan band, and record them in `notes` and `tags`."""
-    names = ", ".join(scene.band_names or ())
-    notes["bands"] = f"{names} ({scene.origins['bands']})" if names else scene.origins["bands"]
-    grid, encoding, units_source = scene.grid, Encoding.of(scene), scene.source
-    if options.match is not None:
-        with open_sentinel2(options.match) as reference:
-            match = measure_match(scene, reference)
-            grid, units_source = match.moved(grid), reference.source
-            encoding = replace(Encoding.of(reference), conversion=(match.gains, match.offsets))
-        tags["RSISR_MATCH"] = file_name(os.fspath(options.match))
-        for name, values in (
-            ("SHIFT_M", match.shift_m),
-            ("GAINS", match.gains),
-            ("OFFSETS", match.offsets),
-        ):
-            tags[f"RSISR_MATCH_{name}"] = ",".join(f"{value:.6g}" for value in values)
-        east, north = match.shift_m
-        notes["match"] = (
-            f"moved {east:.1f} m east and {north:.1f} m north; in the reference's units"
-        )
-    encoding = encoding.converted(options.units, units_source)
-    guide, notes["pan"] = find_guide(scene, options.pan, recipe, closing)
-    tags["RSISR_PAN"] = notes["pan"] if guide else "not used"
-    return Inputs(scene, grid, guide, encoding)
-
-
-def _render(
-    renderer: Renderer,
-    deliverable: Deliverable,
-    tags: dict[str, str],
-    job: str,
-    progress: OnProgress,
-) -> Counter[str]:
-    predictor, creation = renderer.predictor, parse_creation_options(renderer.options.co)
-    # Finished blocks are taken up only by a run that would compute the very same ones.
-    key = repr((job, tags, predictor.device.type, predictor.model.precision))
-    boxes = [tile.box for tile in renderer.tiles]
-    with ExitStack() as stack:
-        writers = {
-            product: stack.enter_context(
-                CogWriter(
-                    path,
-                    _spec(product, renderer, tags),
-                    boxes,
-                    creation,
-                    key,
-                    path in deliverable.replaceable,
-                )
-            )
-            for product, path in deliverable.paths.items()
-        }
-        routes = renderer.run(writers, progress)
-        # The result comes last: once it is there, so is the rest.
-        for writer in reversed(writers.values()):
-            writer.finish()
-    return routes
-
-
-def _spec(product: Product, renderer: Renderer, tags: dict[str, str]) -> RasterSpec:
-    grid, scene, encoding = renderer.target.grid, renderer.inputs.scene, renderer.inputs.encoding
-    if product == "routes":
-        legend = {f"CLASS_{index}": route for index, route in enumerate(ROUTES)}
-        return RasterSpec(
-            grid,
-            1,
-            "uint8",
-            NO_ROUTE,
-            ["route"],
-            tags=tags | legend,
-            colormap=_ROUTE_COLOURS,
-            categorical=True,
-        )
-    if product == "qa":
-        assert scene.qa
-        return RasterSpec(
-            grid, 1, scene.qa.dtype, scene.qa.nodata, ["QA"], tags=tags, categorical=True
-        )
-    values = encoding.dtype, encoding.nodata, scene.band_names, encoding.scales, encoding.offsets
-    return RasterSpec(grid, scene.band_count, *values, tags)
-
-
-def _describe_grid(deliverable: Deliverable, count: int) -> str:
-    target = deliverable.target
-    if count > 1:
+def _describe_grid(deliverables: Sequence[Deliverable]) -> str:
+    if len(deliverables) > 1:
         return "each Sentinel-2 tile that the scene touches"
+    target = deliverables[0].target
     return f"{target.grid.width} × {target.grid.height} pixels, {target.description}"

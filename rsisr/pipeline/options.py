@@ -15,6 +15,12 @@ Units = Literal["input", "reflectance", "sentinel2"]
 OnProgress = Callable[[int, int], None]  # input pixels done, and in all
 
 LARGEST_TILE = 4096
+INPUT_FILES = ("pan", "like", "aoi", "match", "weights")
+EXTRA_OUTPUTS = ("qa", "routes", "preview")
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +48,9 @@ class Options:
     qa: Source | None = None
     routes: Source | None = None
     preview: Source | None = None
+    out_dir: Source | None = None
     overwrite: bool = False
+    dry_run: bool = False
 
     tile_size: int | None = None
     batch_size: int | None = None
@@ -68,6 +76,15 @@ class Options:
             raise UsageError("--bbox takes four numbers: WEST,SOUTH,EAST,NORTH")
         if self.bbox_crs and self.bbox is None:
             raise UsageError("--bbox-crs needs --bbox")
+
+    def files(self, names: Sequence[str]) -> dict[str, str]:
+        """Those of the options `names` that are set to a file."""
+        values = {name: getattr(self, name) for name in names}
+        return {name: os.fspath(v) for name, v in values.items() if not isinstance(v, bool | None)}
+
+    @property
+    def all_tiles(self) -> bool:
+        return (self.mgrs or "").lower() == "all"
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Literal
 
 from rsisr.errors import InputError, OutputError, UsageError
-from rsisr.nets.recipe import Recipe
-from rsisr.pipeline.options import Options, Source
+from rsisr.nets.recipe import PcfiShape, Recipe
+from rsisr.output.creation import parse_creation_options
+from rsisr.output.publish import require_folder
+from rsisr.pipeline.options import INPUT_FILES, Options, Source
 from rsisr.pipeline.provenance import made_by
-from rsisr.pipeline.targets import Target, check_pixel_size, find_targets
-from rsisr.scenes import Scene, open_raster, open_scene
+from rsisr.pipeline.targets import Target, check_pixel_size, find_targets, read_area
+from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2
 from rsisr.scenes.locations import is_virtual
 
 Product = Literal["result", "qa", "routes"]
@@ -26,6 +28,30 @@ class Deliverable:
     preview: Path | None
     replaceable: frozenset[Path]
     is_finished: bool  # by an earlier run of the same job
+
+
+def check_options(options: Options, recipe: Recipe) -> None:
+    """Refuse, once, what would be wrong for any scene."""
+    check_routes(options, recipe)
+    parse_creation_options(options.co)
+    read_area(options)
+    if options.mgrs is not None and not options.all_tiles:
+        from rsisr.grids.mgrs import mgrs_tile
+
+        mgrs_tile(options.mgrs)
+    if options.like is not None:
+        open_raster(options.like, [1]).close()
+    if options.match is not None:
+        open_sentinel2(options.match).close()
+
+
+def has_routes(recipe: Recipe) -> bool:
+    return isinstance(recipe.network, PcfiShape) and recipe.network.routing != "off"
+
+
+def check_routes(options: Options, recipe: Recipe) -> None:
+    if (options.route or options.routes) and not has_routes(recipe):
+        raise UsageError(f"{recipe.name} has no routes; --route and --routes need --model pcfi")
 
 
 def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
@@ -58,14 +84,16 @@ def plan_deliverables(
         "qa": options.qa,
         "routes": options.routes,
     }
-    named = (options.pan, options.like, options.aoi, options.match, options.weights)
-    inputs = [*scene.files, *(file for file in named if file and not isinstance(file, bool))]
+    inputs = [*scene.files, *options.files(INPUT_FILES).values()]
     deliverables = []
     for target in find_targets(scene, recipe, options):
         paths = {key: _suffixed(path, target) for key, path in asked.items() if path is not None}
         preview = None if options.preview is None else _suffixed(options.preview, target)
         files = [*paths.values(), *filter(None, [preview])]
         _check_names(files, inputs)
+        if options.out_dir is None:  # which a batch makes, unless it is a dry run
+            for path in files:
+                require_folder(path)
         ours = {path for path in paths.values() if made_by(path) == job}
         if preview and paths["result"] in ours:
             ours.add(preview)
@@ -88,12 +116,10 @@ def _suffixed(name: Source, target: Target) -> Path:
     return path.with_stem(path.stem + target.suffix)
 
 
-def _check_names(outputs: list[Path], inputs: list[Source]) -> None:
+def _check_names(outputs: list[Path], inputs: list[str]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise UsageError("--out, --qa, --routes and --preview need different names")
     for path in outputs:
-        if not path.parent.is_dir():
-            raise OutputError(f"{path}: the folder {path.parent} does not exist; create it first")
         for file in map(Path, inputs):
             if path.exists() and file.exists() and _is_or_holds(file, path):
                 raise OutputError(f"{path}: it is part of the input; choose another name")

@@ -3,25 +3,25 @@
 import dataclasses
 import hashlib
 import os
-import warnings
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
-import rasterio
 from rasterio.errors import RasterioError
 
 from rsisr import __version__
-from rsisr.pipeline.options import Options
-from rsisr.scenes import Scene
+from rsisr.errors import InputError
+from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options, Source
+from rsisr.scenes import Scene, gdal
 from rsisr.scenes.locations import file_name, is_virtual, split
 
 JOB_TAG = "RSISR_JOB"
 
 # They change no pixel beyond rounding, or are covered by the weights' hash.
-_INCIDENTAL = {"model", "weights", "qa", "routes", "preview", "overwrite"} | {
+_INCIDENTAL = {"model", "weights", *EXTRA_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
     "tile_size", "batch_size", "threads", "device", "precision"
 }  # fmt: skip
-_FILES = {"pan", "like", "aoi", "match"}
+_CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 
 
 def job_id(scene: Scene, options: Options, weights_sha256: str) -> str:
@@ -32,7 +32,7 @@ def job_id(scene: Scene, options: Options, weights_sha256: str) -> str:
         value = getattr(options, field.name)
         if field.name in _INCIDENTAL or value == field.default:
             continue
-        if field.name in _FILES and not isinstance(value, bool):
+        if field.name in INPUT_FILES and not isinstance(value, bool):
             value = _stamps([os.fspath(value)])
         elif isinstance(value, list | tuple):
             value = [str(float(part) if field.name == "bbox" else part) for part in value]
@@ -46,7 +46,8 @@ def _stamps(sources: Iterable[str]) -> list[str]:
     for source in sources:
         path = Path(source)
         if is_virtual(source):
-            stamps.append("".join(split(source)[:2]))  # without the query, whose signature expires
+            # Without the query and the password, which expire.
+            stamps.append(_CREDENTIALS.sub("", "".join(split(source)[:2])))
         elif path.is_file():
             stamps.append(f"{path.name} {path.stat().st_size} {path.stat().st_mtime_ns}")
         else:
@@ -60,7 +61,7 @@ def result_tags(scene: Scene, model: str, weights_sha256: str, job: str) -> dict
         "RSISR_VERSION": __version__,
         "RSISR_MODEL": model,
         "RSISR_WEIGHTS_SHA256": weights_sha256,
-        "RSISR_SOURCE": file_name(scene.source),
+        "RSISR_SOURCE": public_name(scene.source),
         JOB_TAG: job,
         "ACQUISITION_DATE": scene.date and scene.date.isoformat(),
         "PRODUCT_ID": scene.product_id,
@@ -68,17 +69,24 @@ def result_tags(scene: Scene, model: str, weights_sha256: str, job: str) -> dict
     return {key: value for key, value in tags.items() if value}
 
 
+def public_name(source: Source) -> str:
+    """A file's name without any query: GDAL's `/vsicurl?url=…` hides a signature in one too."""
+    source = os.fspath(source)
+    return file_name(source.partition("?")[0] if is_virtual(source) else source)
+
+
 def made_by(path: Path) -> str | None:
     """The job id in a file, if it is a whole raster of ours."""
     if not path.is_file():
         return None
+    name = str(path.absolute())
     try:
-        with warnings.catch_warnings(action="ignore"), rasterio.open(path.absolute()) as raster:
+        with gdal.environment(name), gdal.open_dataset(name, name) as raster:
             # The last block of a COG is the end of the file, so a cut copy fails here.
             raster.read(
                 1, window=((raster.height - 1, raster.height), (raster.width - 1, raster.width))
             )
             job: str | None = raster.tags().get(JOB_TAG)
             return job
-    except RasterioError:
+    except (InputError, RasterioError):
         return None

@@ -33,6 +33,15 @@ class Product:
     def lacks_colours(self) -> bool:
         return isinstance(self.content, BandSet) and not self.content.has_colours
 
+    def lends_pan_to(self, other: "Product") -> bool:
+        """Level-2 has no pan band, so its users keep the acquisition's Level-1 beside it."""
+        mine, theirs = self.identity, other.identity
+        has_pan = mine.level == 1 and mine.instrument is not None and bool(mine.instrument.pan)
+        takes_pan = theirs.level == 2 and not (
+            other.lacks_colours or isinstance(other.content, Entry)
+        )
+        return has_pan and takes_pan and mine.same_acquisition(theirs)
+
 
 def find_products(path: Source) -> list[str]:
     """One source for each Landsat product under a path. No pixel is read."""
@@ -62,7 +71,8 @@ def source_stem(source: Source) -> str:
 
 
 def is_folder(source: str) -> bool:
-    return not is_virtual(source) and Path(source).is_dir()
+    # `Path.is_dir` raises for a name that is too long, or in a folder that may not be entered.
+    return not is_virtual(source) and os.path.isdir(source)  # noqa: PTH112
 
 
 def only_product(source: str, products: Sequence[Product], kind: str) -> Product:
@@ -98,7 +108,7 @@ def products_in(entries: Sequence[Entry]) -> list[Product]:
             products.append(Product(entry.label, identify(entry.name)))
         elif RASTER.search(entry.name) and entry not in taken and _is_stack(entry, prefixes):
             products.append(Product(entry.label, identify(entry.name), entry))
-    return _without_pan_donors(products)
+    return [p for p in _without_pan_donors(products) if not any(map(p.lends_pan_to, products))]
 
 
 def _is_stack(entry: Entry, prefixes: tuple[str, ...]) -> bool:

@@ -1,0 +1,141 @@
+"""Many scenes with one model. One scene's tiles run while its neighbours open and finish."""
+
+import threading
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from rsisr.errors import ModelError, RsisrError, UsageError
+from rsisr.output.publish import output_errors
+from rsisr.pipeline.job import upscale_scene
+from rsisr.pipeline.options import OnProgress, Result, no_progress
+from rsisr.pipeline.plan import check_options
+from rsisr.pipeline.tasks import Task
+from rsisr.pipeline.weights import Weights
+
+Results = Generator[Result, None, None]
+
+# These come from the options, the weights or the device, so the next scene would fare no better.
+FATAL = UsageError, ModelError
+
+_SCENES_IN_FLIGHT = 3  # one opening, one on its tiles, one finishing
+
+
+def run_tasks(
+    tasks: Sequence[Task], scheduler: str | None = None, progress: OnProgress = no_progress
+) -> Results:
+    """A result for each task, in order. The tasks' options differ only in their files' names."""
+    if not tasks:
+        return
+    options = tasks[0].options
+    weights = Weights(options)
+    check_options(options, weights.recipe)
+    if options.out_dir is not None and not options.dry_run:
+        with output_errors(Path(options.out_dir)):
+            Path(options.out_dir).mkdir(parents=True, exist_ok=True)
+    if scheduler is None or options.dry_run:
+        yield from _run_here(tasks, weights, progress)
+    else:
+        from rsisr.pipeline.cluster import run_on_cluster
+
+        yield from run_on_cluster(tasks, weights, scheduler)
+
+
+def attempt(
+    task: Task, weights: Weights, progress: OnProgress, turn: AbstractContextManager[object]
+) -> Result:
+    try:
+        return upscale_scene(task.source, task.out, task.options, weights, progress, turn)
+    except FATAL:
+        raise
+    except RsisrError as error:
+        return failure(task, weights, str(error))
+    except Exception as error:
+        cause = f"unexpected {type(error).__name__} ({error})"
+        return failure(task, weights, f"{task.source}: {cause}; run it again, or report it")
+
+
+def failure(task: Task, weights: Weights, message: str) -> Result:
+    line = " ".join(message.splitlines())
+    return Result("failed", task.source, model=weights.recipe.name, error=line)
+
+
+def _run_here(tasks: Sequence[Task], weights: Weights, progress: OnProgress) -> Results:
+    """The caller's thread only waits, so Ctrl-C can never land in the middle of a write."""
+    queue = _Queue(len(tasks), progress)
+
+    def run(place: int) -> Result:
+        turn = _Turn(queue, place)
+        try:
+            return attempt(tasks[place], weights, queue.report, turn)
+        except FATAL:
+            queue.stop(after=place)
+            raise
+        finally:
+            queue.leave(place)
+
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(_SCENES_IN_FLIGHT) as pool:
+        try:
+            for place in range(len(tasks)):
+                running.append(pool.submit(run, place))
+                if len(running) == _SCENES_IN_FLIGHT:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            queue.stop()
+
+
+class _Stopped(BaseException):
+    """Not an `Exception`, so writers keep their finished tiles as they do on Ctrl-C."""
+
+
+class _Queue:
+    """Lets scenes run their tiles one at a time, in order, and sums their progress."""
+
+    def __init__(self, length: int, progress: OnProgress) -> None:
+        self._length, self._progress = length, progress
+        self._changed = threading.Condition()
+        self._head, self._last, self._left = 0, length - 1, set[int]()
+        self._pixels_before = self._pixels_now = 0
+
+    def wait(self, place: int) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._head >= place or place > self._last)
+            if place > self._last:
+                raise _Stopped
+
+    def leave(self, place: int) -> None:
+        with self._changed:
+            self._left.add(place)
+            while self._head in self._left:
+                self._head += 1
+                self._pixels_before, self._pixels_now = self._pixels_before + self._pixels_now, 0
+            self._changed.notify_all()
+
+    def stop(self, after: int = -1) -> None:
+        with self._changed:
+            self._last = min(self._last, after)
+            self._changed.notify_all()
+
+    def report(self, done: int, total: int) -> None:
+        """Called between the head's tiles. Scenes not yet opened are taken to be of its size."""
+        if self._head > self._last:
+            raise _Stopped
+        self._pixels_now, before = done, self._pixels_before
+        self._progress(before + done, before + total * (self._length - self._head))
+
+
+class _Turn(AbstractContextManager[None]):
+    def __init__(self, queue: _Queue, place: int) -> None:
+        self._queue, self._place = queue, place
+
+    def __enter__(self) -> None:
+        self._queue.wait(self._place)
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is None:  # after a failure, `run` first decides whether the rest may go on
+            self._queue.leave(self._place)

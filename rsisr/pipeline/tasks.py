@@ -1,0 +1,101 @@
+"""Which scenes a batch holds, and where each one's files go."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rsisr.errors import InputError, UsageError
+from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options, Source
+from rsisr.scenes import find_products, source_stem
+from rsisr.scenes.finding import is_folder
+from rsisr.scenes.locations import is_virtual
+
+_TILE_SUFFIX = re.compile(r"_\d\d[a-z]{3}(?=\.[^.]*$)")
+
+
+@dataclass(frozen=True)
+class Task:
+    source: str
+    out: Path
+    options: Options
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [self.out, *map(Path, self.options.files(EXTRA_OUTPUTS).values())]
+
+    def with_absolute_paths(self) -> "Task":
+        """For a process that works in another folder."""
+        files = self.options.files([*INPUT_FILES, *EXTRA_OUTPUTS])
+        absolute: dict[str, Any] = {name: _absolute(file) for name, file in files.items()}
+        return Task(_absolute(self.source), self.out.absolute(), replace(self.options, **absolute))
+
+
+def batch_tasks(sources: Iterable[Source], options: Options) -> list[Task]:
+    """One task for each source, or for each product of a folder, with files in `out_dir`."""
+    assert options.out_dir is not None
+    folder, extras = Path(options.out_dir), options.files(EXTRA_OUTPUTS)
+    if is_virtual(os.fspath(options.out_dir)):
+        raise UsageError(f"--out-dir {options.out_dir}: not a local folder; give one such as out")
+    for option, name in extras.items():
+        if Path(name).name != name:
+            raise UsageError(
+                f"--{option} {name}: with --out-dir this ends each scene's own name; "
+                "give a name without a folder"
+            )
+    tasks = []
+    for source in (product for given in sources for product in _products(os.fspath(given))):
+        stem = source_stem(source)
+        own: dict[str, Any] = {option: folder / f"{stem}_{name}" for option, name in extras.items()}
+        tasks.append(Task(source, folder / f"{stem}.tif", replace(options, **own)))
+    if options.files(["pan"]) and len(tasks) > 1:
+        raise UsageError(
+            f"--pan names one scene's band, but there are {len(tasks)} scenes; "
+            "put each Level-1 _B8.TIF beside its scene"
+        )
+    _refuse_collisions(tasks, folder, options)
+    return tasks
+
+
+def _products(source: str) -> list[str]:
+    """A folder that is unreadable or holds nothing stays, to fail in its turn with the reason."""
+    with suppress(InputError, OSError):
+        if is_folder(source):
+            return find_products(source) or [source]
+    return [source]
+
+
+def _refuse_collisions(tasks: Sequence[Task], folder: Path, options: Options) -> None:
+    writers: dict[str, Task] = {}
+    for task in tasks:
+        for path in task.outputs:
+            if (other := writers.setdefault(_folded(path.name), task)) is not task:
+                raise UsageError(
+                    f"{other.source} and {task.source} would both write {path}; "
+                    "drop one, or run it with another --out-dir"
+                )
+    real_folder = os.path.realpath(folder)
+    for source in [*(task.source for task in tasks), *options.files(INPUT_FILES).values()]:
+        # A link in the folder is at risk, and so is a file there that a link leads to.
+        for path in map(Path, (source, os.path.realpath(source))):
+            name = _folded(path.name)
+            if options.all_tiles:
+                name = _TILE_SUFFIX.sub("", name) if _TILE_SUFFIX.search(name) else ""
+            if name in writers and os.path.realpath(path.parent) == real_folder:
+                raise UsageError(
+                    f"{source}: is an input, and a result of {writers[name].source} "
+                    "would replace it; choose another --out-dir"
+                )
+
+
+def _folded(name: str) -> str:
+    """A name as the file systems of macOS and Windows compare it, where results may be copied."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _absolute(source: str) -> str:
+    return source if is_virtual(source) else str(Path(source).absolute())
