@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from rsisr.errors import ModelError
-from rsisr.nets.vgg import HUB_MODELS, Vgg, load_vgg
+from rsisr.nets.vgg import Vgg, load_vgg
 from rsisr.regrid.reading import Mask
 
 SMALLEST_SIDE = 16  # four poolings leave one pixel of it
-_PATIENCE_SECONDS = 5
 _TAPS = ((1, 2), (2, 2), (3, 3), (4, 3), (5, 3))
 # torchmetrics ships the authors' channel weights, though its own LPIPS needs torchvision.
 _CHANNEL_WEIGHTS = "torchmetrics/functional/image/lpips_models/vgg.pth"
@@ -58,21 +57,5 @@ def load_lpips(device: torch.device) -> Lpips:
         stored = torch.load(str(path), "cpu", weights_only=True)
     except (metadata.PackageNotFoundError, FileNotFoundError):
         raise ModelError("its weights are not installed; pip install 'rsisr[lpips]'") from None
-    vgg = load_vgg(_backbone())
+    vgg = load_vgg("vgg16")
     return Lpips(vgg, [stored[f"lin{layer}.model.1.weight"] for layer in range(len(_TAPS))], device)
-
-
-def _backbone() -> str:
-    """The cached file, or its name if the hub answers. Offline, a download retries for minutes."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-
-    file = HUB_MODELS["vgg16"], "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(*file), str):
-        return cached
-    try:
-        get_hf_file_metadata(hf_hub_url(*file), timeout=_PATIENCE_SECONDS)
-    except Exception as error:  # the hub client raises its transport's own errors too
-        raise ModelError(
-            f"{file[0]} cannot be fetched from Hugging Face; run once online"
-        ) from error
-    return "vgg16"

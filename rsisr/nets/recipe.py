@@ -11,6 +11,9 @@ from rsisr.errors import ModelError
 Route = Literal["smooth", "margin", "texture"]
 ROUTES: tuple[Route, ...] = get_args(Route)
 
+# A recipe in a small weights file must not be able to fill the memory.
+MOST_PARAMETERS = 250_000_000
+
 Count = Annotated[int, Meta(ge=1)]
 Size = Annotated[int, Meta(ge=1, le=512)]
 Depth = Annotated[int, Meta(ge=1, le=32)]
@@ -44,10 +47,12 @@ class NgstganShape(Section, tag="ngstgan"):
 
     def __post_init__(self) -> None:
         _check_heads(self.width, self.heads)
+        if self.groups * self.layers * self.width**2 * (6 + 2 * self.mlp_ratio) > MOST_PARAMETERS:
+            raise ValueError(f"the network would have over {MOST_PARAMETERS:,} parameters")
 
 
 class PcfiShape(Section, tag="pcfi"):
-    width: Size = 32
+    width: Annotated[int, Meta(ge=2, le=256)] = 32
     heads: Depth = 2
     patch: Annotated[int, Meta(ge=16, le=64, multiple_of=16)] = 16
     depths: tuple[Depth, Depth, Depth] = (3, 6, 9)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from rsisr.errors import ModelError
 
 HUB_MODELS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k"}
+_PATIENCE_SECONDS = 5
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -66,12 +67,17 @@ def load_vgg(name: str = "vgg16") -> Vgg:
 
 
 def _fetch(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
+    import huggingface_hub as hub
 
+    file = HUB_MODELS[name], "model.safetensors"
+    if isinstance(cached := hub.try_to_load_from_cache(*file), str):
+        return Path(cached)
     try:
-        return Path(hf_hub_download(HUB_MODELS[name], "model.safetensors"))
+        # Asked once first, because offline a download retries for minutes.
+        hub.get_hf_file_metadata(hub.hf_hub_url(*file), timeout=_PATIENCE_SECONDS)
+        return Path(hub.hf_hub_download(*file))
     except Exception as error:  # the hub client raises its transport's own errors too
         raise ModelError(
-            f"{HUB_MODELS[name]}: cannot be fetched ({type(error).__name__}); copy its "
-            "model.safetensors from huggingface.co and give that file as the backbone"
+            f"{HUB_MODELS[name]}: cannot be fetched ({type(error).__name__}); run once "
+            "online, or copy the Hugging Face cache from a machine that has"
         ) from error

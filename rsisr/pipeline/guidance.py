@@ -16,7 +16,7 @@ from rsisr.regrid.reading import Mask, Regridded, Values, read_filled
 from rsisr.scenes import Scene, open_layer
 from rsisr.scenes.locations import file_name
 
-_FADE = 2  # the guided result is unused this many pixels from a hole, and whole at twice as many
+_FADE = 2  # toward a hole, the guided result fades out over twice this many pixels
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Guide:
         if not known.any():
             return None, None
         size = 2 * _FADE + 1
-        near = functional.max_pool2d(torch.from_numpy(holes)[None].float(), size, 1, _FADE)
+        near = functional.max_pool2d(torch.from_numpy(holes)[None].float(), size + 2, 1, _FADE + 1)
         # Averaged over valid pixels only, or the weight would rise again at the scene's edge.
         counted = functional.pad(torch.from_numpy(valid)[None].float(), [_FADE] * 4)
         lacking = kernels.smooth(functional.pad(near, [_FADE] * 4) * counted, [1] * size)

@@ -142,7 +142,7 @@ class _Run:
             )
         terms = state.unlogged[0] if state.unlogged else {}
         losses = {name: fmean(row[name] for row in state.unlogged) for name in terms}
-        state.log.append({"step": state.step, **losses, **scores})
+        state.log.append({"step": float(state.step), **losses, **scores})
         state.unlogged = []
         is_best = state.best_score is None or merit > state.best_score
         # Adversarial training is asked for to get other weights, so the start is only a fallback.

@@ -152,4 +152,4 @@ def test_lpips_starts_no_download_where_the_hub_does_not_answer(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *file: None)
     monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", silent)
     with pytest.raises(ModelError, match="run once online"):
-        lpips._backbone()
+        lpips.load_vgg("vgg16")
