@@ -4,6 +4,7 @@ import io
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import tifffile
@@ -35,10 +36,10 @@ class Layout:
     sizes: Mapping[Block, int]
 
     def needs_bigtiff(self) -> bool:
-        return self._places(len(self._directories(bigtiff=False)))[1] > CLASSIC_TIFF_BYTES
+        return self._places(len(self._classic_directories))[1] > CLASSIC_TIFF_BYTES
 
     def write(self, path: Path, read: Callable[[Block], bytes], bigtiff: bool) -> None:
-        directories = self._directories(bigtiff)
+        directories = self._directories(bigtiff) if bigtiff else self._classic_directories
         offsets, length = self._places(len(directories))
         with path.open("wb") as file:
             file.write(self._filled_in(directories, offsets))
@@ -46,6 +47,10 @@ class Layout:
                 data = read(block)
                 file.writelines((_LEADER.pack(len(data)), data, data[-_TRAILER_BYTES:]))
         self._check(path, length)
+
+    @cached_property
+    def _classic_directories(self) -> bytes:
+        return self._directories(bigtiff=False)
 
     def _places(self, start: int) -> tuple[dict[Block, int], int]:
         """Where each block's data begins, and where the file ends."""
