@@ -9,16 +9,29 @@ from typing import TYPE_CHECKING, Any
 from rsisr.errors import RsisrError
 
 if TYPE_CHECKING:
+    from rsisr.dataset.build import build_dataset
+    from rsisr.metrics.evaluation import evaluate
     from rsisr.pipeline.api import upscale, upscale_all
     from rsisr.pipeline.inspection import inspect
     from rsisr.pipeline.options import Result
     from rsisr.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Result", "RsisrError", "inspect", "train", "upscale", "upscale_all"]
+__all__ = [
+    "Result",
+    "RsisrError",
+    "build_dataset",
+    "evaluate",
+    "inspect",
+    "train",
+    "upscale",
+    "upscale_all",
+]
 
 _MODULES = {
     "Result": "pipeline.options",
+    "build_dataset": "dataset.build",
+    "evaluate": "metrics.evaluation",
     "inspect": "pipeline.inspection",
     "train": "training.run",
     "upscale": "pipeline.api",

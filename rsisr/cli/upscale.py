@@ -11,7 +11,6 @@ import typer
 
 from rsisr.cli import parsing, terminal
 from rsisr.cli.lists import read_list
-from rsisr.cli.signals import exit_on_signals
 from rsisr.errors import UsageError
 
 if TYPE_CHECKING:
@@ -82,7 +81,6 @@ def upscale(
     precision: parsing.Precision = "auto",
 ) -> None:
     """Upscale Landsat to 10 m: one scene with --out, or any number with --out-dir."""
-    exit_on_signals()
     if pan and no_pan:
         raise UsageError("--pan and --no-pan exclude each other; give one")
     if (out is None) == (out_dir is None):

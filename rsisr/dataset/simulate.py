@@ -59,7 +59,7 @@ def _sample(fine: Tensor, step: float, blur: PerAxis, shift: PerAxis) -> Tensor:
         matrices.append(gaussian_sampler(centres, _per_sample(blur[axis]) / FINE_METRES, size))
     # One product for each sample, rather than for each band.
     rows = fine.flatten(1, 2) @ matrices[1][:, 0].mT
-    return matrices[0] @ rows.unflatten(1, fine.shape[1:3])
+    return matrices[0] @ torch.unflatten(rows, 1, fine.shape[1:3])
 
 
 def _noisy(clean: Tensor, sigma: Tensor | float, random: Generator) -> Tensor:

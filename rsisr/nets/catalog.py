@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from safetensors import SafetensorError, safe_open
 
-from rsisr.errors import ModelError
+from rsisr.errors import ModelError, UsageError
 from rsisr.nets.recipe import Recipe, read_recipe
 from rsisr.shipping import shipped
 
@@ -38,7 +38,7 @@ def model_names() -> list[str]:
 
 def shipped_weights(name: str) -> Path:
     if name not in model_names():
-        raise ModelError(f"no model is named {name!r}; choose from {', '.join(model_names())}")
+        raise UsageError(f"no model is named {name!r}; choose from {', '.join(model_names())}")
     return shipped("weights") / f"{name}.safetensors"
 
 

@@ -29,7 +29,8 @@ def without_plane(rows: Tensor, columns: Tensor) -> Tensor:
     A filter passed through it has no sum and no first moment: it can neither brighten nor move.
     """
     plane = torch.stack([torch.ones_like(rows), rows, columns]).flatten(1).double()
-    return torch.eye(plane.shape[1]).double() - torch.linalg.pinv(plane) @ plane
+    fit: Tensor = torch.linalg.pinv(plane) @ plane
+    return torch.eye(len(fit)).double() - fit
 
 
 def fit_correction(examples: Iterable[tuple[Tensor, Tensor]], bands: int) -> Tensor:
@@ -49,7 +50,7 @@ def fit_correction(examples: Iterable[tuple[Tensor, Tensor]], bands: int) -> Ten
     gram = projector @ gram @ projector
     ridge = (1e-6 * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram))
     kernel = projector @ torch.linalg.solve(gram + ridge, projector @ moments)
-    return kernel.T.unflatten(1, (-1, SIZE, SIZE)).float()
+    return torch.unflatten(kernel.T, 1, (-1, SIZE, SIZE)).float()
 
 
 def _projector(bands: int, guided: bool) -> Tensor:
@@ -59,5 +60,5 @@ def _projector(bands: int, guided: bool) -> Tensor:
         halves = torch.tensor([0, 0.5])
         down, across, rows, columns = torch.meshgrid(halves, halves, taps, taps, indexing="ij")
         blocks.append(without_plane(rows + down, columns + across))
-    projector: Tensor = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+    projector: Tensor = torch.block_diag(*blocks)
     return projector

@@ -29,13 +29,13 @@ class Table(Struct, frozen=True, forbid_unknown_fields=True):
     """A table in which a misspelt key is an error."""
 
 
-class FastShape(Section, tag="fast"):
+class FastShape(Section, tag="fast", frozen=True):
     width: Size = 32
     pan_width: Size = 48
     depth: Depth = 6
 
 
-class NgstganShape(Section, tag="ngstgan"):
+class NgstganShape(Section, tag="ngstgan", frozen=True):
     width: Size = 96
     groups: Depth = 4
     layers: Depth = 6
@@ -51,7 +51,7 @@ class NgstganShape(Section, tag="ngstgan"):
             raise ValueError(f"the network would have over {MOST_PARAMETERS:,} parameters")
 
 
-class PcfiShape(Section, tag="pcfi"):
+class PcfiShape(Section, tag="pcfi", frozen=True):
     width: Annotated[int, Meta(ge=2, le=256)] = 32
     heads: Depth = 2
     patch: Annotated[int, Meta(ge=16, le=64, multiple_of=16)] = 16
@@ -73,7 +73,7 @@ def _check_heads(width: int, heads: int) -> None:
         raise ValueError("the width must be a multiple of twice the heads")
 
 
-class Losses(Table):
+class Losses(Table, frozen=True):
     """The weight of each term."""
 
     log_mse: Weight = 1.0
@@ -87,7 +87,7 @@ class Losses(Table):
             raise ValueError("every loss has weight 0")
 
 
-class Training(Table):
+class Training(Table, frozen=True):
     steps: Count = 2000
     batch_size: Count = 8
     patch_size: Annotated[int, Meta(ge=8, le=512)] = 32  # input pixels
@@ -103,7 +103,7 @@ class Training(Table):
     discriminator_width: Size = 16
 
 
-class Recipe(Table):
+class Recipe(Table, frozen=True):
     name: str
     summary: str = ""
     bands: Size = 4

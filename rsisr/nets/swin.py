@@ -6,10 +6,15 @@ from torch.nn import functional
 
 from rsisr.nets.body import zeroed
 
+_CACHED_VALUES = 300_000
+
 
 def partition(image: Tensor, window: int) -> Tensor:
     """A view [batch, window rows, window columns, window, window, width]."""
-    return image.unflatten(2, (-1, window)).unflatten(1, (-1, window)).transpose(2, 3)
+    batch, rows, columns, width = image.shape
+    return image.view(batch, rows // window, window, columns // window, window, width).transpose(
+        2, 3
+    )
 
 
 def convolve(layer: nn.Module, image: Tensor) -> Tensor:
@@ -49,11 +54,17 @@ class WindowAttention(nn.Module):
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    if bias.requires_grad and query.device.type == "cpu":
-        # The fused CPU kernel has no gradient for a bias, and its fallback works in float32.
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT + bias
-        return scores.softmax(-1) @ value
-    return functional.scaled_dot_product_attention(query, key, value, bias)
+    """Fused attention, but for two cases in which the CPU's kernel is the slower way.
+
+    It has no gradient for a bias, and on heads this narrow it loses time in bfloat16.
+    """
+    if query.is_cuda:
+        return functional.scaled_dot_product_attention(query, key, value, bias)
+    if bias.requires_grad or (query.dtype == torch.bfloat16 and query.shape[2] > 32):
+        scores = ((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias)
+        return torch.softmax(scores, -1) @ value
+    parts = query.float(), key.float(), value.float(), bias.float()
+    return functional.scaled_dot_product_attention(*parts).to(query.dtype)
 
 
 class NGramContext(nn.Module):
@@ -85,9 +96,11 @@ class NGramContext(nn.Module):
     def unigrams(self, image: Tensor) -> Tensor:
         # As a product and a sum, it is several times faster than as a grouped convolution.
         kernel = self.reduce.view(self.window, 1, self.window, -1).to(image.dtype)
-        windows = image.unflatten(2, (-1, self.window)).unflatten(1, (-1, self.window))
-        sums = (windows * kernel).sum(2).sum(3)
-        return sums.unflatten(-1, (-1, 2)).sum(-1) + self.reduce_bias.to(image.dtype)
+        windows = partition(image, self.window).transpose(2, 3)
+        sums = torch.cat(
+            [(windows[:, rows] * kernel).sum(2).sum(3) for rows in _strips(windows)], 1
+        )
+        return torch.unflatten(sums, -1, (-1, 2)).sum(-1) + self.reduce_bias.to(image.dtype)
 
     def _pad(self, unigrams: Tensor, forward: bool) -> Tensor:
         """Add the N − 1 neighbours of the last row and column after it, or of the first before."""
@@ -127,11 +140,27 @@ class SwinLayer(nn.Module):
         normed = self.attention_norm(image)
         if self.context:
             context = self.context(normed)[:, :, :, None, None]
-            normed = (partition(normed, self.window) + context).transpose(2, 3).reshape(image.shape)
+            # Training needs the old values for its gradients.
+            normed = normed.clone() if torch.is_grad_enabled() else normed
+            partition(normed, self.window).add_(context)
         inside = slice(self.shift, self.shift - self.window if self.shift else None)
         image = image.clone()
         if min(image.shape[1:3]) > self.window or not self.shift:
-            mixed = self.attention(partition(normed[:, inside, inside], self.window))
-            partition(image[:, inside, inside], self.window).add_(mixed)
-        result: Tensor = self.mlp(image).add_(image)
-        return result
+            windows, sums = (partition(x[:, inside, inside], self.window) for x in (normed, image))
+            for rows in _strips(windows):
+                sums[:, rows].add_(self.attention(windows[:, rows]))
+        if torch.is_grad_enabled():
+            result: Tensor = self.mlp(image) + image
+            return result
+        for rows in _strips(image):
+            image[:, rows].add_(self.mlp(image[:, rows]))
+        return image
+
+
+def _strips(image: Tensor) -> list[slice]:
+    """Slices of axis 1 whose work fits a CPU's cache. A GPU, and training, take it whole."""
+    count = image.shape[1]
+    if image.is_cuda or torch.is_grad_enabled():
+        return [slice(None)]
+    step = max(1, _CACHED_VALUES * count // image.numel())
+    return [slice(start, start + step) for start in range(0, count, step)]

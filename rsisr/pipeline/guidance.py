@@ -12,9 +12,9 @@ from rsisr.matching.pan import fit_pan
 from rsisr.nets import kernels
 from rsisr.nets.recipe import Recipe
 from rsisr.pipeline.options import Source
+from rsisr.pipeline.provenance import public_name
 from rsisr.regrid.reading import Mask, Regridded, Values, read_filled
 from rsisr.scenes import Scene, open_layer
-from rsisr.scenes.locations import file_name
 
 _FADE = 2  # toward a hole, the guided result fades out over twice this many pixels
 
@@ -49,7 +49,7 @@ def find_guide(
         if not choice:
             return None, "not used: turned off"
         if scene.pan is None:
-            return None, f"not used: {scene.origins['pan']}"
+            return None, scene.origins["pan"]
         if not recipe.pan:
             return None, f"not used: {recipe.name} takes no pan band"
         layer = scene.pan
@@ -61,8 +61,8 @@ def find_guide(
         fit = fit_pan(scene, layer)
     except InputError as error:
         if choice is True:
-            return None, f"not used: {str(error).replace(layer.source, file_name(layer.source))}"
+            return None, f"not used: {str(error).replace(layer.source, public_name(layer.source))}"
         raise
     if fit is None:
         return None, "not used: the scene has too little contrast to scale it"
-    return Guide(Regridded(layer, fit.grid), fit.gain), f"used: {file_name(layer.source)}"
+    return Guide(Regridded(layer, fit.grid), fit.gain), f"used: {public_name(layer.source)}"

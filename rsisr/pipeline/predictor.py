@@ -66,7 +66,7 @@ class Predictor:
     @contextmanager
     def lane(self) -> Iterator[None]:
         """Wraps one batch's work. On a GPU it has its own stream, so copies overlap the kernels."""
-        stream = torch.cuda.Stream(self.device) if self.on_gpu else None  # type: ignore[no-untyped-call]
+        stream = torch.cuda.Stream(self.device) if self.on_gpu else None
         with torch.inference_mode(), torch.cuda.stream(stream) if stream else nullcontext():
             yield
 
@@ -147,9 +147,8 @@ class Predictor:
         routes = [tile.routes for tile in batch if tile.routes is not None]
         pan = self.upload(np.stack(pans)) if pans else None
         classes = torch.stack(routes) if routes else None
-        if self.recipe.wrapper:
-            result: Tensor = self.model(pixels, pan, classes, phase)
-            return result
-        # The papers' plain forms learned absolute values, so they need the units they trained in.
-        result = self.model(pixels * unit, None if pan is None else pan * unit, classes, phase)
-        return result / unit
+        if not self.recipe.wrapper:
+            # The papers' plain forms learned absolute values, in the units they were trained in.
+            pixels, pan = pixels * unit, None if pan is None else pan * unit
+        result: Tensor = self.model(pixels, pan, classes, phase)
+        return result if self.recipe.wrapper else result / unit

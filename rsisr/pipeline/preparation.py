@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from rsisr.matching.match import measure_match
 from rsisr.nets.recipe import ROUTES, Recipe
 from rsisr.output.cog import CogWriter
 from rsisr.output.creation import parse_creation_options
@@ -32,6 +31,8 @@ def prepare(
     notes["bands"] = f"{names} ({scene.origins['bands']})" if names else scene.origins["bands"]
     grid, encoding, units_source = scene.grid, Encoding.of(scene), scene.source
     if options.match is not None:
+        from rsisr.matching.match import measure_match  # it loads shapely
+
         with open_sentinel2(options.match) as reference:
             match = measure_match(scene, reference)
             grid, units_source = match.moved(grid), reference.source

@@ -155,7 +155,8 @@ class Renderer:
         return piece, valid, shown, TileInput(pixels, routes, *pan)
 
     def _inside_area(self, tile: Tile) -> Mask | None:
-        return self.target.mask and self.target.mask.mask_on(self.target.grid.cropped(tile.box))
+        area = self.target.mask
+        return area.mask_on(self.target.grid.cropped(tile.box)) if area else None
 
     def _classes(self, routes: Tensor, valid: Mask, counts: Counter[str]) -> np.ndarray:
         """The class of each input pixel of a tile. Patches with a valid pixel are counted."""

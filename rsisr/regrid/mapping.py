@@ -2,9 +2,10 @@
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from affine import Affine
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 
@@ -15,7 +16,7 @@ from rsisr.grids.lattice import pixel_mapping
 if TYPE_CHECKING:
     from pyproj import Transformer
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 
 # A projection is computed at every so many target pixels and interpolated between, to well under a
 # millimetre at 10 m. The knots belong to the target grid, so no window changes a position.
@@ -59,14 +60,12 @@ class PixelMap:
     def _forward(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
         if self.affine is None:
             return _project(self.target, self.source, rows, columns)
-        a, b, c, d, e, f = self.affine[:6]
-        return d * columns + e * rows + f, a * columns + b * rows + c
+        return _apply(self.affine, columns, rows)[::-1]
 
     def _backward(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
         if self.affine is None:
             return _project(self.source, self.target, rows, columns)
-        a, b, c, d, e, f = (~self.affine)[:6]
-        return d * columns + e * rows + f, a * columns + b * rows + c
+        return _apply(~self.affine, columns, rows)[::-1]
 
 
 def _knots(pixels: NDArray[np.int64]) -> tuple[Floats, Floats]:
@@ -90,13 +89,17 @@ def _around(rows: Floats, columns: Floats) -> Box:
 
 
 def _project(start: Grid, end: Grid, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
-    x, y = _transformer(start.crs, end.crs).transform(*(start.transform @ (columns, rows)))
+    x, y = _transformer(start.crs, end.crs).transform(*_apply(start.transform, columns, rows))
     if end.crs.is_geographic:
         # A grid in degrees may run past 180.
         turn, middle = math.tau / end.crs.units_factor[1], (end.bounds[0] + end.bounds[2]) / 2
         x = (x - middle + turn / 2) % turn + middle - turn / 2
-    new_columns, new_rows = ~end.transform @ (x, y)
-    return np.asarray(new_rows), np.asarray(new_columns)
+    return _apply(~end.transform, np.asarray(x), np.asarray(y))[::-1]
+
+
+def _apply(transform: Affine, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    a, b, c, d, e, f = transform[:6]
+    return a * x + b * y + c, d * x + e * y + f
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,6 @@
 """Reading a raster without gaps, on its own grid or on another."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -42,8 +42,8 @@ def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
     values = values.reshape(-1, *valid.shape)
     height, width = valid.shape
     layers = torch.from_numpy(np.concatenate([values * valid, valid[None]]))
-    sums = layers.cumsum(1, dtype=torch.float64).cumsum_(2)
-    sums = torch.nn.functional.pad(sums, (1, 0, 1, 0)).numpy()
+    running = layers.cumsum(1, dtype=torch.float64).cumsum_(2)
+    sums = torch.nn.functional.pad(running, (1, 0, 1, 0)).numpy()
     filled = np.where(valid, values, (sums[:-1, -1:, -1:] / sums[-1, -1, -1]).astype(np.float32))
     counts = np.pad(sums[-1].astype(np.int32), widest, "edge")
     missing = ~valid
@@ -63,16 +63,14 @@ def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
 
 def containing(positions: Floats) -> NDArray[np.intp]:
     """The pixel that holds each position. One on an edge belongs to the later pixel, as in GDAL."""
-    return np.floor(positions + EDGE_NOISE).astype(np.intp)
+    return np.array(np.floor(positions + EDGE_NOISE), np.intp)
 
 
-def look_up(
-    image: NDArray[np.generic], rows: NDArray[np.intp], columns: NDArray[np.intp]
-) -> NDArray[np.generic]:
+def look_up(image: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
     """`image[rows, columns]`, clipped to its edges, and quick for separable positions."""
     if rows.shape[1] == 1 and columns.shape[0] == 1:
-        return image.take(columns[0], 1, mode="clip").take(rows[:, 0], 0, mode="clip")
-    return image[rows.clip(0, image.shape[0] - 1), columns.clip(0, image.shape[1] - 1)]
+        return np.asarray(image.take(columns[0], 1, mode="clip").take(rows[:, 0], 0, mode="clip"))
+    return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
 
 
 class Regridded:

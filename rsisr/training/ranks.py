@@ -28,7 +28,7 @@ class Ranks:
         """The mean over ranks, as a value that gradients flow back through."""
         if self.count == 1:
             return values
-        total: Tensor = distributed.nn.functional.all_reduce(values)  # type: ignore[no-untyped-call]
+        total: Tensor = distributed.nn.functional.all_reduce(values)
         return total / self.count
 
     def average_gradients(self, parameters: Iterable[Tensor]) -> None:

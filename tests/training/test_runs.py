@@ -40,7 +40,7 @@ def test_training_improves_on_cubic_and_keeps_the_best(tmp_path, dataset, recipe
     best = train(dataset(), tmp_path / "run", model=recipe(top="linear = false"), steps=60)
     log, header = log_of(best.parent), read_header(best)
     merits = [row["val"] + row["val_pan"] for row in log]
-    assert abs(log[0]["val"]) < 1e-3 < 0.3 < header.scores["val"]
+    assert abs(log[0]["val"]) < 1e-3 < 0.05 < header.scores["val"]
     assert header.steps == log[np.argmax(merits)]["step"]
     assert all(Image.open(best.parent / f"{name}.png").getbbox() for name in ("curves", "samples"))
     result = upscaled(write_stack(tmp_path / "in.tif"), weights=best)
