@@ -23,7 +23,6 @@ from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import MARGIN, Upscaler
 
 Values = NDArray[np.float32]
-Phase = tuple[float, float] | None
 
 _GPU_BATCH = 8
 _BATCHES_ON_GPU = 2  # one computes while the other is copied
@@ -36,6 +35,14 @@ class TileInput(NamedTuple):
     routes: Tensor | None = None  # [patch rows, patch columns]
     pan: Values | None = None  # [1, 2 × rows, 2 × columns], in the bands' units
     pan_weight: Values | None = None  # [1, rows, columns], where the pan band has holes
+
+
+class Setting(NamedTuple):
+    """What all tiles of a scene share."""
+
+    unit: float = 1.0  # the reflectance of a value of 1
+    phase: tuple[float, float] | None = None  # of the result; by default the recipe's
+    strength: float = 1.0  # the share of the correction to cubic that is applied
 
 
 class Predictor:
@@ -86,18 +93,18 @@ class Predictor:
         routes = self.model.route(self.upload(pixels)[None] * unit)[0].cpu()
         return routes.where(routes == UNUSED, ROUTES.index(forced)) if forced else routes
 
-    def predict(self, tiles: Sequence[TileInput], unit: float, phase: Phase = None) -> list[Tensor]:
+    def predict(self, tiles: Sequence[TileInput], setting: Setting) -> list[Tensor]:
         """Each tile's result on the device, without `MARGIN`. Tiles of one shape run together."""
         groups: dict[tuple[object, ...], list[int]] = {}
         for index, tile in enumerate(tiles):
             groups.setdefault((tile.pixels.shape, tile.pan is None), []).append(index)
         results: dict[int, Tensor] = {}
         for indices in groups.values():
-            found = self._in_batches([tiles[index] for index in indices], unit, phase)
+            found = self._in_batches([tiles[index] for index in indices], setting)
             results.update(zip(indices, found, strict=True))
         for index, tile in enumerate(tiles):
             if tile.pan_weight is not None:
-                unguided = self._in_batches([tile._replace(pan=None)], unit, phase)[0]
+                unguided = self._in_batches([tile._replace(pan=None)], setting)[0]
                 weight = trim(self.upload(tile.pan_weight), MARGIN)[None]
                 weight = torch.nn.functional.interpolate(
                     weight, unguided.shape[1:], mode="bilinear"
@@ -122,17 +129,19 @@ class Predictor:
             tile = np.ascontiguousarray(padded[:, *box.within(held)])
             guide = None if pan is None else pan[:, *box.scaled(2).within(held.scaled(2))]
             with self.lane():
-                found = self.predict([TileInput(tile, self.route(tile, unit), guide)], unit)[0]
+                found = self.predict(
+                    [TileInput(tile, self.route(tile, unit), guide)], Setting(unit)
+                )[0]
                 place = core.scaled(scale).within(whole)
                 result[:, *place] = self.download(trim(found, (halo - MARGIN) * scale))
         return result[:, : height * scale, : width * scale]
 
-    def _in_batches(self, tiles: Sequence[TileInput], unit: float, phase: Phase) -> list[Tensor]:
+    def _in_batches(self, tiles: Sequence[TileInput], setting: Setting) -> list[Tensor]:
         results: list[Tensor] = []
         while batch := tiles[len(results) :][: self.largest_batch]:
             try:
                 with self._turn:
-                    results.extend(self._run(batch, unit, phase))
+                    results.extend(self._run(batch, setting))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise ModelError(
@@ -141,7 +150,8 @@ class Predictor:
                 self.largest_batch = len(batch) // 2
         return results
 
-    def _run(self, batch: Sequence[TileInput], unit: float, phase: Phase) -> Tensor:
+    def _run(self, batch: Sequence[TileInput], setting: Setting) -> Tensor:
+        unit, phase, strength = setting
         pixels = self.upload(np.stack([tile.pixels for tile in batch]))
         pans = [tile.pan for tile in batch if tile.pan is not None]
         routes = [tile.routes for tile in batch if tile.routes is not None]
@@ -151,4 +161,8 @@ class Predictor:
             # The papers' plain forms learned absolute values, in the units they were trained in.
             pixels, pan = pixels * unit, None if pan is None else pan * unit
         result: Tensor = self.model(pixels, pan, classes, phase)
+        if strength != 1:
+            result = self.model.cubic(pixels, phase or (self.recipe.phase,) * 2).lerp_(
+                result, strength
+            )
         return result if self.recipe.wrapper else result / unit

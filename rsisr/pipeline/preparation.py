@@ -8,6 +8,7 @@ from rsisr.output.cog import CogWriter
 from rsisr.output.creation import parse_creation_options
 from rsisr.output.spec import RasterSpec
 from rsisr.pipeline.encoding import Encoding
+from rsisr.pipeline.exports import undo_resampling
 from rsisr.pipeline.guidance import find_guide
 from rsisr.pipeline.options import Options
 from rsisr.pipeline.plan import Deliverable, Product
@@ -29,6 +30,12 @@ def prepare(
     """Settle the units, the match and the pan band, and record them in `notes` and `tags`."""
     names = ", ".join(scene.band_names or ())
     notes["bands"] = f"{names} ({scene.origins['bands']})" if names else scene.origins["bands"]
+    strength = 1.0
+    # Cubic stays exactly what GDAL would give.
+    if recipe.metres and (recipe.network or recipe.linear):
+        scene, strength, resampling = undo_resampling(scene)
+        if resampling:
+            notes["resampled"] = tags["RSISR_RESAMPLED"] = resampling
     grid, encoding, units_source = scene.grid, Encoding.of(scene), scene.source
     if options.match is not None:
         from rsisr.matching.match import measure_match  # it loads shapely
@@ -51,7 +58,7 @@ def prepare(
     encoding = encoding.converted(options.units, units_source)
     guide, notes["pan"] = find_guide(scene, options.pan, recipe, closing)
     tags["RSISR_PAN"] = notes["pan"] if guide else "not used"
-    return Inputs(scene, grid, guide, encoding)
+    return Inputs(scene, grid, guide, encoding, strength)
 
 
 def open_writers(

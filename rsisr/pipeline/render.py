@@ -23,7 +23,7 @@ from rsisr.pipeline.guidance import Guide
 from rsisr.pipeline.options import OnProgress, Options
 from rsisr.pipeline.placement import Piece, Placement
 from rsisr.pipeline.plan import Product
-from rsisr.pipeline.predictor import Predictor, TileInput
+from rsisr.pipeline.predictor import Predictor, Setting, TileInput
 from rsisr.pipeline.targets import Target
 from rsisr.regrid.reading import Mask, read_filled
 from rsisr.scenes import Scene
@@ -48,6 +48,7 @@ class Inputs:
     grid: Grid  # where the scene lies, after any measured shift
     guide: Guide | None
     encoding: Encoding
+    strength: float  # the share of the correction to cubic that is applied
 
 
 class Renderer:
@@ -131,7 +132,8 @@ class Renderer:
                 if "result" in open_writers:
                     waiting.append((tile, piece, shown, tile_input))
             tile_inputs = [tile_input for *_, tile_input in waiting]
-            results = self.predictor.predict(tile_inputs, self.unit, self.placement.phase)
+            setting = Setting(self.unit, self.placement.phase, self.inputs.strength)
+            results = self.predictor.predict(tile_inputs, setting)
             for (tile, piece, shown, _), result in zip(waiting, results, strict=True):
                 self._write_result(tile, piece, shown, result, writers["result"])
         return counts

@@ -7,7 +7,7 @@ from products import landscape
 
 from rsisr.errors import ModelError, UsageError
 from rsisr.nets import hardware
-from rsisr.pipeline.predictor import Predictor, TileInput
+from rsisr.pipeline.predictor import Predictor, Setting, TileInput
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 PIXELS = (landscape(72, 72) * 4e4).astype("float32")
@@ -24,12 +24,12 @@ def limited(predictor, most):
 
 def test_a_batch_halves_until_it_fits():
     tiles = [TileInput(PIXELS * (index + 1)) for index in range(7)]
-    expected = Predictor.load(precision="float32").predict(tiles, 1)
+    expected = Predictor.load(precision="float32").predict(tiles, Setting())
     predictor = limited(Predictor.load(precision="float32"), 2)
-    torch.testing.assert_close(predictor.predict(tiles, 1), expected, rtol=1e-5, atol=0.05)
+    torch.testing.assert_close(predictor.predict(tiles, Setting()), expected, rtol=1e-5, atol=0.05)
     assert predictor.largest_batch <= 2
     with pytest.raises(ModelError, match="--tile-size"):
-        limited(predictor, 0).predict(tiles, 1)
+        limited(predictor, 0).predict(tiles, Setting())
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_cuda_recovers_from_running_out_of_memory():
     torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])
     try:
         with predictor.lane():
-            assert len(predictor.predict(tiles, 1)) == 24
+            assert len(predictor.predict(tiles, Setting())) == 24
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert predictor.largest_batch < 24

@@ -1,0 +1,93 @@
+"""Exports that were reprojected by nearest neighbour."""
+
+import numpy as np
+import pytest
+import torch
+from affine import Affine
+from products import (
+    CRS,
+    LANDSAT_NAMES,
+    LANDSAT_TRANSFORM,
+    encode,
+    landscape,
+    write_raster,
+    write_stack,
+)
+from rasterio.warp import Resampling, calculate_default_transform, reproject
+from running import rms, upscaled
+
+from rsisr.dataset.simulate import Sensor
+
+TRUTH = landscape(288, 288)
+DEGREE = 0.00026949458523585647  # Earth Engine's 30 m
+
+
+def measured():
+    seen = Sensor().observe(torch.from_numpy(TRUTH)[None].float(), torch.Generator().manual_seed(0))
+    return encode(seen.pixels[0].numpy())
+
+
+def export(
+    path, pixels, source=LANDSAT_TRANSFORM, resampling=Resampling.nearest, names=LANDSAT_NAMES
+):
+    """The inner part of a scene, in degrees."""
+    bounds = (*(source @ (6, 90)), *(source @ (90, 6)))
+    place, width, height = calculate_default_transform(
+        CRS, "EPSG:4326", 84, 84, *bounds, resolution=DEGREE
+    )
+    warped = np.zeros((len(pixels), height, width), pixels.dtype)
+    reproject(
+        pixels,
+        warped,
+        src_transform=source,
+        src_crs=CRS,
+        dst_transform=place,
+        dst_crs="EPSG:4326",
+        resampling=resampling,
+    )
+    return write_stack(path, warped, transform=place, crs="EPSG:4326", names=names)
+
+
+def error(scene, source=LANDSAT_TRANSFORM, **options):
+    place = source @ Affine.scale(1 / 3) @ Affine.translation(0.5, 0.5)
+    like = write_raster(scene.with_name("like.tif"), np.ones((288, 288), "uint8"), transform=place)
+    result = upscaled(scene, like=like, **options)
+    return rms((result.values - encode(TRUTH))[:, 45:-45, 45:-45]), result.result.notes.get(
+        "resampled"
+    )
+
+
+def test_an_export_is_put_back_and_does_as_well_as_the_original(tmp_path):
+    original, _ = error(write_stack(tmp_path / "usgs.tif", measured()))
+    restored, note = error(export(tmp_path / "export.tif", measured()))
+    assert "EPSG:32633" in note
+    assert restored == pytest.approx(original, rel=0.02)
+
+
+def test_its_own_grid_is_kept_whole_and_its_qa_follows(tmp_path):
+    qa = np.full((1, 96, 96), 21824, "uint16")
+    qa[:, 40:50, 40:50] = 22280
+    names = (*LANDSAT_NAMES, "QA_PIXEL")
+    scene = export(tmp_path / "export.tif", np.concatenate([measured(), qa]), names=names)
+    plain, masked, cubic = (
+        upscaled(scene),
+        upscaled(scene, mask_clouds=True),
+        upscaled(scene, model="bicubic", mask_clouds=True),
+    )
+    assert (plain.crs, plain.transform, plain.shape) == (cubic.crs, cubic.transform, cubic.shape)
+    assert plain.valid.all()
+    assert (masked.valid != cubic.valid).sum() < 0.15 * (~cubic.valid).sum()
+
+
+def test_one_from_an_unknown_grid_is_still_no_worse_than_cubic(tmp_path):
+    source = Affine.translation(11, 13) @ LANDSAT_TRANSFORM
+    scene = export(tmp_path / "export.tif", measured(), source)
+    found, note = error(scene, source)
+    assert "unknown grid" in note
+    assert found < error(scene, source, model="bicubic")[0]
+
+
+def test_an_interpolated_export_is_left_as_it_is(tmp_path):
+    assert (
+        error(export(tmp_path / "export.tif", measured(), resampling=Resampling.cubic))[1] is None
+    )
