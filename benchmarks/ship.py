@@ -17,7 +17,7 @@ from trials import modes, predictor, simulated_trials
 
 from rsisr.cli.process import tune
 from rsisr.nets.body import fold
-from rsisr.nets.catalog import SPEED, read_header
+from rsisr.nets.catalog import SPEED, find_recipe, read_header
 from rsisr.nets.weights import encode_weights, load_model
 from rsisr.pipeline.job import upscale_scene
 from rsisr.pipeline.options import Options
@@ -55,7 +55,9 @@ def ship(weights, dataset, folder):
         scores[f"multiply_adds{suffix}"] = multiply_adds(weights, pan)
     scores[SPEED] = pixels_per_second(weights, folder)
     scores = {key: round(float(value), 3) + 0 for key, value in (header.scores | scores).items()}
-    content = encode_weights(load_model(Path(weights)), replace(header, scores=scores))
+    # The model's own recipe, not that of its last stage.
+    header = replace(header, recipe=find_recipe(header.recipe.name), scores=scores)
+    content = encode_weights(load_model(Path(weights)), header)
     (shipped("weights") / f"{header.recipe.name}.safetensors").write_bytes(content)
     print(header.recipe.name, scores, flush=True)
 

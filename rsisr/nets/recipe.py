@@ -96,6 +96,7 @@ class Training(Table, frozen=True):
     schedule: Literal["linear", "cosine", "step"] = "linear"
     # (share of the steps, share of the depth used until then); the rest runs at full depth.
     growth: tuple[tuple[Share, Share], ...] = ()
+    pan_share: Annotated[float, Meta(ge=0, le=1)] = 2 / 3  # of the steps; it holds more to learn
     teacher: str | None = None  # a model whose output stands in for most of the target
     losses: Losses = Losses()
     backbone: str = "vgg16"

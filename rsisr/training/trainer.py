@@ -135,8 +135,8 @@ class Trainer:
     def _draw(self, step: int) -> tuple[Batch, Tensor | None]:
         """Every rank draws the whole batch and keeps its share, so their number changes nothing."""
         random, ranks = random_for(self.seed, step), self.ranks
-        # The pan band holds more to learn, so it gets two steps in three.
-        guided = self.model.recipe.pan and step % 3 > 0
+        before, after = (int(n * self.plan.pan_share + 1e-6) for n in (step, step + 1))
+        guided = self.model.recipe.pan and after > before
         batch = self.sampler.draw(self.plan.batch_size, guided, random)
         routes = None
         if self.model.classifier:
