@@ -4,12 +4,15 @@ python benchmarks/simulated.py DATASET [--split test] [--models NAME_OR_FILE ...
 """
 
 import argparse
+import subprocess
 import tempfile
 from collections import defaultdict
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from trials import Trial, inner, label, modes, predictor, print_table, simulated_trials
+from affine import Affine
+from trials import FINE, Trial, inner, label, modes, predictor, print_table, simulated_trials, write
 
 from rsisr.dataset.simulate import Sensor
 from rsisr.metrics.measures import ndvi_errors, spectral_angles
@@ -67,6 +70,29 @@ def artefacts(folder, models):
     print_table("method", ["ringing, % of the step", "water texture / input noise"], table)
 
 
+def exports(trials):
+    """Reprojection to degrees by nearest neighbour, as Earth Engine exports by default."""
+    gains = []
+    for trial in trials:
+        _, height, width = trial.truth.shape
+        frame = np.ones((1, height + 1, width + 1), "float32")
+        like = write(trial.folder / "like.tif", frame, FINE @ Affine.translation(-1, -1))
+        warp = ["gdalwarp", "-q", "-overwrite", "-t_srs", "EPSG:4326", "-tr", *["0.0002695"] * 2]
+        subprocess.run([*warp, trial.stack, trial.folder / "export.tif"], check=True)
+        trial.stack = trial.folder / "export.tif"
+
+        def gain(model, trial=trial, like=like):
+            return trial.gain(trial.upscaled(model, like=like))
+
+        found = [gain("fast")]
+        with patch("rsisr.pipeline.exports._lattices", return_value=[]):
+            found.append(gain("fast"))
+            with patch("rsisr.pipeline.exports.JITTERED_STRENGTH", 1):
+                found.append(gain("fast"))
+        gains.append(np.array(found) - gain("bicubic"))
+    print_table("export, dB", ["put back", "damped", "as it is"], {"fast": np.mean(gains, 0)})
+
+
 def routing(trials, model):
     """The gain of each depth, and the error where two classes meet against one depth throughout."""
     gains, squares = defaultdict(list), np.zeros((2, 2))
@@ -102,5 +128,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         accuracy(simulated_trials(given.dataset, given.split, scratch), given.models)
         artefacts(scratch, given.models)
+        exports(simulated_trials(given.dataset, given.split, scratch))
         for routed in (model for model in given.models if predictor(model).model.classifier):
             routing(simulated_trials(given.dataset, given.split, scratch), routed)
