@@ -1,8 +1,8 @@
 """A loaded model that any number of threads can give tiles to."""
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -25,7 +25,6 @@ from rsisr.nets.wrapper import MARGIN, Upscaler
 Values = NDArray[np.float32]
 
 _GPU_BATCH = 8
-_BATCHES_ON_GPU = 2  # one computes while the other is copied
 
 
 class TileInput(NamedTuple):
@@ -56,8 +55,10 @@ class Predictor:
         # A router's patches are small, so it gains from pooling those of several tiles.
         self.default_batch = _GPU_BATCH if self.on_gpu else 2 if model.classifier else 1
         self.largest_batch: int | None = None  # set once memory has run out
-        self._turn: AbstractContextManager[Any]
-        self._turn = threading.Semaphore(_BATCHES_ON_GPU) if self.on_gpu else nullcontext()
+        self._turn: AbstractContextManager[Any] = nullcontext()
+        if self.on_gpu:
+            self._turn = threading.Lock()  # one batch at a time, so that its size bounds memory
+            self._uploads, self._downloads = (torch.cuda.Stream(self.device) for _ in range(2))
 
     @classmethod
     def load(
@@ -70,21 +71,25 @@ class Predictor:
         path = find_weights(model, weights)
         return cls(load_model(path), device, precision, digest(path))
 
-    @contextmanager
-    def lane(self) -> Iterator[None]:
-        """Wraps one batch's work. On a GPU it has its own stream, so copies overlap the kernels."""
-        stream = torch.cuda.Stream(self.device) if self.on_gpu else None
-        with torch.inference_mode(), torch.cuda.stream(stream) if stream else nullcontext():
-            yield
-
     def upload(self, array: NDArray[Any]) -> Tensor:
+        """Copies go through pinned memory, on streams of their own, so they overlap the kernels."""
         tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.on_gpu else tensor
+        if not self.on_gpu:
+            return tensor
+        with torch.cuda.stream(self._uploads):
+            tensor = tensor.pin_memory().to(self.device, non_blocking=True)
+        kernels = torch.cuda.current_stream(self.device)
+        kernels.wait_stream(self._uploads)
+        tensor.record_stream(kernels)
+        return tensor
 
     def download(self, tensor: Tensor) -> NDArray[Any]:
         if not self.on_gpu:
             return tensor.numpy()
-        return torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor).numpy()
+        self._downloads.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(self._downloads):
+            pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+            return pinned.copy_(tensor).numpy()
 
     def route(self, pixels: Values, unit: float, forced: Route | None = None) -> Tensor | None:
         """The classes of a tile's patches. `unit` is the reflectance of a value of 1."""
@@ -128,7 +133,7 @@ class Predictor:
             box, held = core.padded(halo), whole.padded(halo)
             tile = np.ascontiguousarray(padded[:, *box.within(held)])
             guide = None if pan is None else pan[:, *box.scaled(2).within(held.scaled(2))]
-            with self.lane():
+            with torch.inference_mode():
                 found = self.predict(
                     [TileInput(tile, self.route(tile, unit), guide)], Setting(unit)
                 )[0]

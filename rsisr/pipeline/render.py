@@ -112,7 +112,7 @@ class Renderer:
     ) -> Counter[str]:
         counts = Counter[str]()
         waiting: list[tuple[Tile, Piece, Mask | None, TileInput]] = []
-        with self.predictor.lane():
+        with torch.inference_mode():
             for tile in tiles:
                 open_writers = {key: w for key, w in writers.items() if tile.number in pending[key]}
                 if "qa" in open_writers:

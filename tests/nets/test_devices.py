@@ -1,9 +1,12 @@
 """Memory, precision and threads. The CUDA tests run wherever there is a GPU."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
-from products import landscape
+from products import encode, landscape, write_stack
+from running import upscaled
 
 from rsisr.errors import ModelError, UsageError
 from rsisr.nets import hardware
@@ -81,13 +84,26 @@ def test_cuda_agrees_with_the_cpu(model, precision, tolerance):
 
 
 @needs_cuda
-def test_cuda_copies_are_pinned_and_each_lane_has_a_stream():
+def test_cuda_copies_are_pinned_and_keep_their_order_across_threads():
     predictor = Predictor.load(device="cuda")
-    with predictor.lane():
-        assert torch.cuda.current_stream() != torch.cuda.default_stream()
-        back = predictor.download(predictor.upload(PIXELS))
-    assert torch.from_numpy(back).is_pinned()
-    assert (back == PIXELS).all()
+
+    def round_trip(factor):
+        return predictor.download(predictor.upload(np.tile(PIXELS, (1, 9, 9)) * factor) + 1)
+
+    with ThreadPoolExecutor(4) as pool:
+        for factor, back in enumerate(pool.map(round_trip, range(32))):
+            assert torch.from_numpy(back).is_pinned()
+            assert (back[:, -72:, -72:] == PIXELS * factor + 1).all()
+
+
+@needs_cuda
+def test_cuda_writes_the_file_that_the_cpu_does(tmp_path):
+    scene = write_stack(tmp_path / "in.tif", encode(landscape(150, 150)))
+    cpu, gpu = (
+        upscaled(scene, device=device, precision="float32", tile_size=32, grid="native")
+        for device in ("cpu", "cuda")
+    )
+    assert np.abs(gpu.values - cpu.values).max() <= 1
 
 
 @needs_cuda
@@ -97,7 +113,7 @@ def test_cuda_recovers_from_running_out_of_memory():
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(1.5e9 / torch.cuda.mem_get_info()[1])
     try:
-        with predictor.lane():
+        with torch.inference_mode():
             assert len(predictor.predict(tiles, Setting())) == 24
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
