@@ -30,6 +30,7 @@ class Draft:
     is_stack: bool
     files: tuple[str, ...] = ()
     qa: QualityLayer | None = None
+    lost_qa: str | None = None
 
     def scene(
         self,
@@ -62,6 +63,7 @@ class Draft:
             },
             pan=pan,
             qa=self.qa,
+            lost_qa=self.lost_qa,
         )
 
 

@@ -12,6 +12,7 @@ Bands = Sequence[str | int]
 NUMBERED = r"(?P<family>(?:(?:sr|toa|st|bt)[_ ]?)?(?:band|b))[_ .]?(?P<number>\d{1,2})"
 COLOURED = r"(?P<colour>blue|green|red|nir(?:08)?|near[ _-]?infra-?red)"
 QUALITY = f"(?P<quality>{'|'.join(QUALITY_SCHEMES)})"
+_INITIALS = {colour[0].lower(): colour for colour in COLOURS}
 # Names that hold a colour's word but are other bands.
 _OTHER_COLOURS = re.compile(r"edge|ultra|coastal|deep|narrow|short|thermal|swir")
 # Masks and the by-products of surface temperature, which are often 0 throughout.
@@ -43,7 +44,7 @@ def parse_band(text: str) -> BandName:
         re.search(rf"(?<![a-z0-9]){pattern}(?![a-z0-9])", lower)
         for pattern in (NUMBERED, COLOURED, QUALITY)
     )
-    colour = None
+    colour = _INITIALS.get(lower.strip())
     if coloured and not _OTHER_COLOURS.search(lower):
         colour = "NIR" if coloured["colour"].startswith("n") else coloured["colour"]
     return BandName(
@@ -55,12 +56,15 @@ def parse_band(text: str) -> BandName:
     )
 
 
+def told_instrument(names: Sequence[BandName]) -> Instrument | None:
+    words = " ".join(name.text for name in names).lower().replace("_", " ")
+    return next((found for found, telling in _TELLING_BANDS if telling.search(words)), None)
+
+
 def likely_instrument(names: Sequence[BandName], is_bytes: bool) -> Instrument:
     """Whose numbering a set of bands follows, when nothing else names the sensor."""
-    words = " ".join(name.text for name in names).lower().replace("_", " ")
-    for instrument, telling in _TELLING_BANDS:
-        if telling.search(words):
-            return instrument
+    if instrument := told_instrument(names):
+        return instrument
     numbers = {name.number for name in names} - {None}
     without_thermal = numbers in ({1, 2, 3, 4}, {1, 2, 3, 4, 5, 7})
     return TM if without_thermal or (is_bytes and 1 in numbers) else OLI

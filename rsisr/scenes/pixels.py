@@ -11,9 +11,12 @@ import numpy as np
 from rsisr.errors import InputError
 from rsisr.grids.box import Box
 from rsisr.scenes.rasters import Mask, RasterFile, Values
+from rsisr.scenes.sensors import COLLECTION_2
 
 # Fill values that exports use without declaring them.
 SENTINELS = (-9999.0, -32768.0)
+# Level-2's fill of 0 once it is rescaled to reflectance, or to that × 10,000.
+RESCALED_FILLS = (COLLECTION_2.offset, COLLECTION_2.offset * 10_000)
 # Past this lie only the ends of a type's range, such as -3.4e38 and -2**31.
 LARGEST_VALUE = 2e9
 SAMPLE_SIDE = 64
@@ -121,6 +124,10 @@ class Pixels:
         valid = np.ones(values.shape[1:], np.bool_)
         if self.zero is Zero.IN_ALL_BANDS:
             valid &= (values != 0).any(axis=0)
+        if self.zero is not Zero.NEVER:
+            for fill in RESCALED_FILLS:
+                if (values[0] == fill).any():
+                    valid &= (values != fill).any(axis=0)
         for band, nodata in zip(values, self.nodatas, strict=True):
             fills = {0.0} if self.zero is Zero.IN_ANY_BAND else set()
             if nodata is not None and abs(nodata) < LARGEST_VALUE:
@@ -149,7 +156,7 @@ def fill_value(pixels: Pixels, product_fill: float | None = None) -> tuple[float
         return 0.0, "no tag; 0 is taken as fill"
     found = pixels.sample.fills
     extremes = found[np.isfinite(found) & (np.abs(found) >= LARGEST_VALUE)]
-    for fill in (np.nan, *SENTINELS, *extremes[:1].tolist(), 0.0):
+    for fill in (np.nan, *SENTINELS, *extremes[:1].tolist(), *RESCALED_FILLS, 0.0):
         if (np.isnan(found) if np.isnan(fill) else found == fill).any() and _holds(dtype, fill):
             return fill, "no tag; found in the pixels"
     unused = next(fill for fill in (np.nan, SENTINELS[0], 0.0) if _holds(dtype, fill))

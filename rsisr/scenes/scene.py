@@ -140,6 +140,7 @@ class Scene:
     origins: dict[str, str]
     pan: Layer | None = None
     qa: QualityLayer | None = None
+    lost_qa: str | None = None  # the name of a QA band whose type is too small for its bits
 
     @property
     def grid(self) -> Grid:

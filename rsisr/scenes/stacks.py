@@ -1,6 +1,7 @@
 """Rasters that hold all their bands in one file."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,13 +20,15 @@ from rsisr.scenes.bands import (
     likely_instrument,
     listed,
     parse_band,
+    told_instrument,
 )
 from rsisr.scenes.identity import identify, identify_tags
 from rsisr.scenes.locations import Source, file_name
+from rsisr.scenes.numbering import evident_instrument
 from rsisr.scenes.pixels import Part, Pixels, Zero
 from rsisr.scenes.rasters import RasterFile
 from rsisr.scenes.scene import Layer, QualityLayer, Scene
-from rsisr.scenes.sensors import COLOURS, QUALITY_SCHEMES, Instrument, quality_scheme
+from rsisr.scenes.sensors import COLOURS, MSI, QUALITY_SCHEMES, Instrument, quality_scheme
 from rsisr.scenes.units import UNKNOWN, tagged_units
 
 
@@ -82,11 +85,17 @@ class Stack:
                 f"{label}: has {len(names)} band{'s' * (len(names) > 1)}, but blue, green, red "
                 "and NIR are needed; export all four, or give the product's folder"
             )
-        if _say_nothing(names):
+        # Five or six bands are a selection, which a count does not identify.
+        if _say_nothing(names) or (_merely_count(names) and len(names) in (5, 6)):
             if len(names) > len(COLOURS):
                 raise InputError(
                     f"{label}: has {len(names)} bands and no names that tell which is which; "
                     "give blue, green, red and NIR by position, as in --bands 2,3,4,5"
+                )
+            if not (_merely_count(names) or _are_counters(names)):
+                raise InputError(
+                    f"{label}: its bands are not named as blue, green, red and NIR "
+                    f"({listed(names)}); if they are those, give their order with --bands"
                 )
             draft = self.draft(range(4), "four unnamed bands, taken as blue, green, red, NIR")
             return replace(draft, names=[BandName("")] * 4)
@@ -100,6 +109,8 @@ class Stack:
                 )
         places = [claim[0] for claim in claims]
         by_word = all(names[place].colour for place in places)
+        if not by_word and instrument is not MSI:
+            self._check_numbering(instrument)
         numbering = "" if by_word else f", numbered as on {instrument.name}"
         return self.draft(places, f"the band names{numbering}")
 
@@ -111,7 +122,27 @@ class Stack:
     def draft(self, places: Sequence[int], origin: str) -> Draft:
         names = [self.names[place] for place in places]
         pixels, qa = self.pixels(places), self._quality()
-        return Draft(self.file.label, pixels, names, origin, self.identity, is_stack=True, qa=qa)
+        lost = None if qa else next((name.text for name in self.names if name.quality), None)
+        return Draft(
+            self.file.label, pixels, names, origin, self.identity, True, qa=qa, lost_qa=lost
+        )
+
+    def _check_numbering(self, instrument: Instrument) -> None:
+        """Where the numbering is only inferred, the pixels may contradict it."""
+        numbers, wanted = [name.number for name in self.names], range(1, 6)
+        is_stated = self.identity.instrument or told_instrument(self.names)
+        if (is_stated and not _merely_count(self.names)) or not set(wanted) <= set(numbers):
+            return
+        places = [numbers.index(number) for number in wanted]
+        evident = evident_instrument(self.pixels(places).sample.values)
+        if evident and evident.bands != instrument.bands:
+            self.file.close()
+            example = ",".join(str(places[number - 1] + 1) for number in evident.bands)
+            raise InputError(
+                f"{self.file.label}: its names suggest that NIR is band {instrument.bands[-1]}, "
+                f"but its pixels that it is band {evident.bands[-1]}; "
+                f"give blue, green, red and NIR by position, as in --bands {example}"
+            )
 
     def _quality(self) -> QualityLayer | None:
         present = [name.quality for name in self.names]
@@ -138,6 +169,25 @@ def _say_nothing(names: Sequence[BandName]) -> bool:
     """No names, names like `layer.1`, or the `Band 1` to `Band 4` that programs count out."""
     counted = [(name.family, name.number) for name in names] == [("band", n) for n in (1, 2, 3, 4)]
     return not any(name.colour or (name.number and not counted) for name in names)
+
+
+def _merely_count(names: Sequence[BandName]) -> bool:
+    """`Band 1` or `b1` onward in order, as programs label any bands."""
+    return all(
+        name.number == number
+        and not name.colour
+        and (name.family == "band" or name.text.lower() == f"b{number}")
+        for number, name in enumerate(names, 1)
+    )
+
+
+def _are_counters(names: Sequence[BandName]) -> bool:
+    """No names, or one word with rising numbers: `layer.1`, `stack_1`, `lyr1`."""
+    found = [re.fullmatch(r"(.*?)(?<!\d)(\d{1,2})", name.text) for name in names]
+    counters = [(match[1], int(match[2])) for match in found if match]
+    if len(counters) < len(names):
+        return not any(name.text.strip() for name in names)
+    return len({word for word, _ in counters}) == 1 and counters == sorted(counters)
 
 
 def _has_alpha_mask(file: RasterFile) -> bool:

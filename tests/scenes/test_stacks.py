@@ -196,3 +196,46 @@ def test_zero_in_a_band_of_flags_does_not_empty_a_raster(tmp_path, read, name):
 def test_a_layer_is_one_band(tmp_path, read, refusal):
     assert_array_equal(read(write_raster(tmp_path / "a.tif", DN[0]), opener=open_layer)[0], DN[0])
     assert "4 bands" in refusal(write_stack(tmp_path / "b.tif", DN), opener=open_layer)
+
+
+@pytest.mark.parametrize("count", [5, 6])
+@pytest.mark.parametrize("word", ["Band ", "b"])
+def test_a_count_does_not_name_five_or_six_bands(tmp_path, refusal, word, count):
+    names = [f"{word}{n + 1}" for n in range(count)]
+    assert "--bands" in refusal(numbered(tmp_path / "LC08_a.tif", names))
+
+
+@pytest.mark.parametrize(
+    ("names", "fields", "advice"),
+    [
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 1, 1], "--bands 1,2,3,4"),
+        ("Band1 Band2 Band3 Band4 Band5 Band6 Band7", [0, 0, 0, 1, 1, 1, 2], "--bands 1,2,3,4"),
+        ("B1 B2 B3 B4 B5 B7", [0, 0, 0, 0, 1, 1], "--bands 2,3,4,5"),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 0, 1], None),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 1, 2, 3, 4], None),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 0, 0], None),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5 ST_B6", [0, 0, 0, 0, 1, 2], None),
+    ],
+)
+def test_pixels_can_contradict_an_inferred_sensor(tmp_path, read, refusal, names, fields, advice):
+    pixels = np.random.default_rng(0).integers(8000, 20000, (5, 40, 40), "uint16")[fields]
+    pixels[3:] += 2000
+    path = write_stack(tmp_path / "a.tif", pixels, names=names.split())
+    assert advice in refusal(path) if advice else read(path)[1].all()
+
+
+def test_four_names_are_colours_or_counters(tmp_path, read, refusal):
+    assert read(numbered(tmp_path / "a.tif", list("NRGB")))[0][:, 0, 0].tolist() == [4, 3, 2, 1]
+    for word in ("stack_", "lyr"):
+        assert read(numbered(tmp_path / "b.tif", [f"{word}{n}" for n in range(1, 5)]))[1].all()
+    message = refusal(numbered(tmp_path / "c.tif", ["NDVI", "EVI", "NDWI", "LST"]))
+    assert "NDVI, EVI, NDWI, LST" in message
+    assert "--bands" in message
+
+
+@pytest.mark.parametrize(("unit", "dtype"), [(1, "float32"), (1, "float64"), (10_000, "int16")])
+def test_rescaled_fill_in_all_bands_is_nodata(tmp_path, read, unit, dtype):
+    pixels = REFLECTANCE.copy()
+    pixels[:, 0, 0] = pixels[0, 1, 1] = -0.2
+    path = write_stack(tmp_path / "a.tif", (pixels * unit).astype(dtype), nodata=None)
+    assert np.argwhere(~read(path)[1]).tolist() == [[0, 0]]
