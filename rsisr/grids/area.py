@@ -34,7 +34,7 @@ class Area:
     def from_bbox(
         cls, west: float, south: float, east: float, north: float, crs: str | CRS = "EPSG:4326"
     ) -> "Area":
-        """In degrees, a `west` greater than `east` crosses the antimeridian."""
+        """In degrees, a `west` greater than `east` crosses the antimeridian, by 180° at most."""
         system = _parsed_crs(crs, UsageError)
         name = "--bbox " + ",".join(f"{edge:.10g}" for edge in (west, south, east, north))
         if system.is_geographic:
@@ -42,6 +42,10 @@ class Area:
                 raise UsageError(f"{name}: these are not degrees; name their CRS with --bbox-crs")
             if west > east:
                 east += 360
+                if east - west > 180:
+                    raise UsageError(
+                        f"{name}: west and east look swapped; give WEST,SOUTH,EAST,NORTH"
+                    )
         if not (west < east and south < north and math.isfinite(east - west + north - south)):
             raise UsageError(f"{name}: the box has no area; give WEST,SOUTH,EAST,NORTH")
         return cls(_densified(shapely.box(west, south, east, north), system), system, is_box=True)

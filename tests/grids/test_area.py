@@ -126,3 +126,8 @@ def test_masks_of_tiles_join_into_the_mask_of_the_scene():
 def test_bad_geojson(document, message):
     with pytest.raises(InputError, match=message):
         Area.from_geojson(document)
+
+
+def test_swapped_west_and_east_do_not_circle_the_globe():
+    with pytest.raises(UsageError, match="swapped"):
+        Area.from_bbox(-44.12, -20.15, -44.15, -20.12)
