@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from rsisr.cli.parsing import Device, Json, Overwrite, band_list
+from rsisr.cli.parsing import Device, Json, Overwrite
 from rsisr.cli.terminal import aligned, print_json
 from rsisr.errors import UsageError
 
@@ -74,9 +74,9 @@ def evaluate(
         split=split,
         input=source,
         pan=pan,
-        bands=band_list(bands),
-        reference_bands=band_list(reference_bands),
-        input_bands=band_list(input_bands),
+        bands=bands,
+        reference_bands=reference_bands,
+        input_bands=input_bands,
         lpips=lpips,
         report=report,
         overwrite=overwrite,

@@ -14,7 +14,7 @@ def inspect(
     as_json: parsing.Json = False,
 ) -> None:
     """Show what is understood of a scene, and what upscaling it would cost."""
-    facts = rsisr.inspect(source, parsing.band_list(bands))
+    facts = rsisr.inspect(source, bands)
     if as_json:
         terminal.print_json(facts)
         return
@@ -27,7 +27,7 @@ def inspect(
         ("bands", ", ".join(facts["bands"] or ["unnamed"]), origins["bands"]),
         ("units", f"{facts['dtype']}, {_units(facts['units'])}", origins["units"]),
         ("nodata", str(facts["nodata"]), origins["nodata"]),
-        ("pan", facts["pan"] or "none", origins["pan"]),
+        ("pan", facts["pan"] or "none", origins["pan"].removeprefix("none: ")),
         ("cloud", None if cloud is None else f"{cloud:g}%", origins["cloud_percent"]),
         ("grid", _grid(facts["grid"]), None),
         ("MGRS tiles", " ".join(facts["mgrs"]) or "none", None),

@@ -26,12 +26,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard outpu
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
-def band_list(text: str | None) -> list[str | int] | None:
-    if text is None:
-        return None
-    return [int(part) if part.isdecimal() else part for part in map(str.strip, text.split(","))]
-
-
 def number_list(text: str | None, option: str) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]

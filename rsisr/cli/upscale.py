@@ -89,6 +89,13 @@ def upscale(
     if not sources:
         raise UsageError("no input; name a scene, or a list of them with --from-list")
     if out and len(sources) > 1:
+        from rsisr.scenes.finding import are_one_product
+
+        if are_one_product(sources):
+            raise UsageError(
+                f"{sources[0]}: all {len(sources)} inputs are files of one product; "
+                "give just one of them, and the rest are found"
+            )
         raise UsageError(f"--out takes one input, not {len(sources)}; use --out-dir")
     from rsisr.pipeline.batch import run_tasks
     from rsisr.pipeline.options import Options
@@ -97,7 +104,7 @@ def upscale(
     options = Options(
         model=model,
         weights=weights,
-        bands=parsing.band_list(bands),
+        bands=bands,
         pan=pan or not no_pan,
         route=cast("Route | None", route),
         grid=cast("GridName | None", grid),

@@ -10,6 +10,7 @@ import msgspec
 import shapely
 from msgspec.structs import replace
 
+from rsisr.arguments import type_checked
 from rsisr.dataset import catalog
 from rsisr.dataset.browse import INDEX, SHEET, Entry, contact_sheet, geojson_index
 from rsisr.dataset.folder import Folder
@@ -38,6 +39,7 @@ PathLike = str | os.PathLike[str]
 Progress = Callable[[int, int], None]
 
 
+@type_checked
 def build_dataset(
     out: PathLike,
     *,

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from rsisr.arguments import band_list, type_checked
 from rsisr.dataset.store import SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.metrics.lpips import load_lpips
@@ -32,6 +33,7 @@ _FORMS: dict[Form, tuple[str, set[str]]] = {
 }
 
 
+@type_checked
 def evaluate(
     subject: Source,
     reference: Source | None = None,
@@ -42,15 +44,16 @@ def evaluate(
     split: str | None = None,
     input: Source | None = None,
     pan: Source | None = None,
-    bands: Bands | None = None,
-    reference_bands: Bands | None = None,
-    input_bands: Bands | None = None,
+    bands: Bands | str | None = None,
+    reference_bands: Bands | str | None = None,
+    input_bands: Bands | str | None = None,
     lpips: bool = True,
     report: str | Path | None = None,
     overwrite: bool = False,
     device: str = "auto",
 ) -> Evaluation:
     """Score models on a dataset, a result against a reference, or models against a scene's pan."""
+    bands, reference_bands, input_bands = map(band_list, (bands, reference_bands, input_bands))
     form: Form = "pan" if against_pan else "dataset" if reference is None else "reference"
     if form == "dataset" and Path(subject).is_file():
         raise UsageError(

@@ -66,6 +66,8 @@ def find_recipe(name_or_file: str | Path) -> Recipe:
 
 def read_header(path: Path) -> Header:
     try:
+        if Path(path).is_dir():
+            raise ModelError(f"{path}: is a folder; give a file, such as {path}/best.safetensors")
         with safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(HEADER_KEY)
         if text is None:

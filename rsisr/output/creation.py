@@ -4,7 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from rsisr.errors import UsageError
+import numpy as np
+from numpy.typing import DTypeLike
+
+from rsisr.errors import OutputError, UsageError
 
 _T = TypeVar("_T")
 
@@ -15,8 +18,8 @@ _BLOCK_SIZES = range(64, 4097, 16)
 
 _YES = dict.fromkeys(("YES", "TRUE", "ON"), True)
 _NO = dict.fromkeys(("NO", "FALSE", "OFF"), False)
-_PREDICTORS = _YES | _NO | {"1": False, "2": True, "3": True}
-_PREDICTORS |= {"STANDARD": True, "FLOATING_POINT": True}
+_PREDICTOR_NUMBERS = {"2": 2, "3": 3, "STANDARD": 2, "FLOATING_POINT": 3}
+_PREDICTORS = _YES | _NO | {"1": False} | dict.fromkeys(_PREDICTOR_NUMBERS, True)
 _BIGTIFFS: dict[str, bool | None] = {**_YES, **_NO, "IF_NEEDED": None, "IF_SAFER": None}
 _OVERVIEWS = _YES | _NO | {"AUTO": True, "IGNORE_EXISTING": True, "NONE": False}
 
@@ -30,9 +33,18 @@ class CreationOptions:
     compress: str = "DEFLATE"
     level: int = 1
     predictor: bool = True  # the one that suits the data type
+    predictor_number: int | None = None  # where the user named one
     block_shape: tuple[int, int] = (512, 512)
     bigtiff: bool | None = None  # None: only past 4 GiB
     overviews: bool = True
+
+    def check_predictor(self, dtype: DTypeLike, source: str) -> None:
+        suited = 3 if np.dtype(dtype).kind == "f" else 2
+        if self.predictor_number not in (None, suited):
+            raise OutputError(
+                f"{source}: predictor {self.predictor_number} does not suit its result's "
+                f"{np.dtype(dtype)}; use --co PREDICTOR={suited} or PREDICTOR=YES"
+            )
 
 
 def parse_creation_options(pairs: Iterable[str]) -> CreationOptions:
@@ -73,6 +85,7 @@ def parse_creation_options(pairs: Iterable[str]) -> CreationOptions:
         compress=compress,
         level=level,
         predictor=choice("PREDICTOR", _PREDICTORS, default.predictor),
+        predictor_number=_PREDICTOR_NUMBERS.get(given.get("PREDICTOR", "")),
         block_shape=(height, width),
         bigtiff=choice("BIGTIFF", _BIGTIFFS, default.bigtiff),
         overviews=choice("OVERVIEWS", _OVERVIEWS, default.overviews),

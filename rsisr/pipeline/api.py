@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rsisr.arguments import type_checked
 from rsisr.pipeline.batch import Results, run_tasks
 from rsisr.pipeline.job import upscale_scene
 from rsisr.pipeline.options import OnProgress, Options, Result, Source, no_progress
@@ -12,6 +13,7 @@ from rsisr.pipeline.tasks import batch_tasks
 from rsisr.pipeline.weights import Weights
 
 
+@type_checked
 def upscale(
     source: Source, out: Source, *, progress: OnProgress = no_progress, **options: Any
 ) -> Result:
@@ -20,6 +22,7 @@ def upscale(
     return upscale_scene(source, Path(out), chosen, Weights(chosen), progress)
 
 
+@type_checked
 def upscale_all(
     sources: Source | Iterable[Source],
     out_dir: Source,

@@ -51,12 +51,12 @@ def find_guide(
         if scene.pan is None:
             return None, scene.origins["pan"]
         if not recipe.pan:
-            return None, f"not used: {recipe.name} takes no pan band"
+            return None, "not used: these weights take no pan band"
         layer = scene.pan
     elif recipe.pan:
         layer = closing.enter_context(open_layer(choice))
     else:
-        raise ModelError(f"{recipe.name}: these weights take no pan band; drop --pan")
+        raise ModelError(f"{choice}: these weights take no pan band; drop --pan")
     try:
         fit = fit_pan(scene, layer)
     except InputError as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rsisr.arguments import band_list, type_checked
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tiles
@@ -20,11 +21,12 @@ _START_UP_SECONDS = 1.5
 _SAMPLES, _SAMPLE_SIDE = 4, 128  # along each axis
 
 
-def inspect(source: Source, bands: Sequence[str | int] | None = None) -> dict[str, Any]:
+@type_checked
+def inspect(source: Source, bands: Sequence[str | int] | str | None = None) -> dict[str, Any]:
     """The facts that `rsisr inspect --json` prints. `origins` says where each came from."""
     headers = {name: read_header(shipped_weights(name)) for name in model_names()}
     recipe = headers[DEFAULT_MODEL].recipe
-    with open_scene(source, bands) as scene:
+    with open_scene(source, band_list(bands)) as scene:
         check_pixel_size(scene, recipe)
         output = own_target(scene.grid, recipe).grid
         boxes = _sample_boxes(scene.grid)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from rsisr.arguments import band_list, check_types
 from rsisr.errors import UsageError
 from rsisr.nets.recipe import ROUTES, Route
 
@@ -29,7 +30,7 @@ class Options:
 
     model: str | None = None
     weights: Source | None = None
-    bands: Sequence[str | int] | None = None
+    bands: Sequence[str | int] | str | None = None
     pan: Source | bool = True  # a file, or whether to use the one that the product has
     route: Route | None = None
 
@@ -59,6 +60,8 @@ class Options:
     precision: str = "auto"
 
     def __post_init__(self) -> None:
+        check_types(vars(self), Options.__annotations__)
+        object.__setattr__(self, "bands", band_list(self.bands))
         for rivals in (("grid", "like", "mgrs"), ("bbox", "aoi")):
             if len(given := [name for name in rivals if getattr(self, name) is not None]) > 1:
                 raise UsageError(f"--{given[0]} and --{given[1]} exclude each other; give one")

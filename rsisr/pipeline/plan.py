@@ -14,6 +14,7 @@ from rsisr.pipeline.options import INPUT_FILES, Options, Source
 from rsisr.pipeline.provenance import made_by
 from rsisr.pipeline.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2
+from rsisr.scenes.finding import is_folder
 from rsisr.scenes.locations import is_virtual
 
 Product = Literal["result", "qa", "routes"]
@@ -42,7 +43,21 @@ def check_options(options: Options, recipe: Recipe) -> None:
     if options.like is not None:
         open_raster(options.like, [1]).close()
     if options.match is not None:
-        open_sentinel2(options.match).close()
+        open_match(options.match).close()
+
+
+def open_match(source: Source) -> Scene:
+    """The reader advises --bands, which belongs to the input."""
+    try:
+        return open_sentinel2(source)
+    except InputError as error:
+        cause, _, remedy = str(error).rpartition("; ")
+        if "--bands" not in remedy:
+            raise
+        raise InputError(
+            f"{cause}; give --match a Sentinel-2 product, or a stack with bands named "
+            "B02, B03, B04 and B08"
+        ) from error
 
 
 def has_routes(recipe: Recipe) -> bool:
@@ -59,6 +74,11 @@ def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
     with ExitStack() as on_refusal:
         if recipe.metres:
             scene = on_refusal.enter_context(open_scene(source, options.bands))
+        elif is_folder(os.fspath(source)):
+            raise InputError(
+                f"{source}: is a folder, but these weights take single images; "
+                f"name its images, as in {Path(source) / '*.png'}"
+            )
         else:
             scene = on_refusal.enter_context(open_raster(source, options.bands, need_crs=False))
         if scene.band_count != recipe.bands:
@@ -68,6 +88,11 @@ def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
             )
         check_pixel_size(scene, recipe)
         if (options.mask_clouds or options.qa) and scene.qa is None:
+            if scene.lost_qa:
+                raise InputError(
+                    f"{scene.source}: its {scene.lost_qa} was squeezed to bytes and has lost the "
+                    "bits that --mask-clouds and --qa need; export it again as uint16"
+                )
             raise InputError(
                 f"{scene.source}: has no QA band, which --mask-clouds and --qa need; "
                 "add its QA_PIXEL, BQA, pixel_qa or Fmask"
@@ -91,6 +116,7 @@ def plan_deliverables(
         preview = None if options.preview is None else _suffixed(options.preview, target)
         files = [*paths.values(), *filter(None, [preview])]
         _check_names(files, inputs)
+        _check_formats(paths, preview)
         if options.out_dir is None:  # which a batch makes, unless it is a dry run
             for path in files:
                 require_folder(path)
@@ -123,6 +149,16 @@ def _check_names(outputs: list[Path], inputs: list[str]) -> None:
         for file in map(Path, inputs):
             if path.exists() and file.exists() and _is_or_holds(file, path):
                 raise OutputError(f"{path}: it is part of the input; choose another name")
+
+
+def _check_formats(paths: dict[Product, Path], preview: Path | None) -> None:
+    """Programs go by the suffix, so it must tell the truth."""
+    for product, path in paths.items():
+        if path.suffix.lower() not in (".tif", ".tiff"):
+            folder = ", or give a folder with --out-dir" if product == "result" else ""
+            raise UsageError(f"{path}: would be a GeoTIFF file; end its name in .tif{folder}")
+    if preview and preview.suffix.lower() != ".png":
+        raise UsageError(f"{preview}: the preview is a PNG; end its name in .png")
 
 
 def _is_or_holds(file: Path, path: Path) -> bool:

@@ -11,10 +11,10 @@ from rsisr.pipeline.encoding import Encoding
 from rsisr.pipeline.exports import undo_resampling
 from rsisr.pipeline.guidance import find_guide
 from rsisr.pipeline.options import Options
-from rsisr.pipeline.plan import Deliverable, Product
+from rsisr.pipeline.plan import Deliverable, Product, open_match
 from rsisr.pipeline.provenance import public_name
 from rsisr.pipeline.render import NO_ROUTE, Inputs, Renderer
-from rsisr.scenes import Scene, open_sentinel2
+from rsisr.scenes import Scene
 
 _ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
 
@@ -40,7 +40,7 @@ def prepare(
     if options.match is not None:
         from rsisr.matching.match import measure_match  # it loads shapely
 
-        with open_sentinel2(options.match) as reference:
+        with open_match(options.match) as reference:
             match = measure_match(scene, reference)
             grid, units_source = match.moved(grid), reference.source
             encoding = replace(Encoding.of(reference), conversion=(match.gains, match.offsets))
@@ -56,6 +56,7 @@ def prepare(
             f"moved {east:.1f} m east and {north:.1f} m north; in the reference's units"
         )
     encoding = encoding.converted(options.units, units_source)
+    parse_creation_options(options.co).check_predictor(encoding.dtype, scene.source)
     guide, notes["pan"] = find_guide(scene, options.pan, recipe, closing)
     tags["RSISR_PAN"] = notes["pan"] if guide else "not used"
     return Inputs(scene, grid, guide, encoding, strength)

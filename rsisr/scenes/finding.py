@@ -70,6 +70,12 @@ def source_stem(source: Source) -> str:
     return product or Path(entry.path).parent.name
 
 
+def are_one_product(sources: Sequence[str]) -> bool:
+    """Whether these are band files of one product, as a shell's `*` lists them."""
+    stems = {(Path(source).parent, source_stem(source)) for source in sources}
+    return len(stems) == 1 and any(band_file(Entry.at(source)) for source in sources)
+
+
 def is_folder(source: str) -> bool:
     # `Path.is_dir` raises for a name that is too long, or in a folder that may not be entered.
     return not is_virtual(source) and os.path.isdir(source)  # noqa: PTH112
