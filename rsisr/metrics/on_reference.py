@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rsisr.errors import InputError
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
-from rsisr.matching.match import Match, measure_match
+from rsisr.matching.match import Match, NoMatchError, measure_match
 from rsisr.matching.windows import Clear, shared_box
 from rsisr.metrics.methods import shipped_baselines
 from rsisr.metrics.opening import Rasters, picked
@@ -23,6 +24,7 @@ from rsisr.scenes.units import Magnitude, magnitude
 RESULT = "result"
 _SCALE = 3
 _WINDOW_SIDE = 384
+_FINEST_LANDSAT_METRES = 22.5
 _RESULT_BLUR_METRES = 8.0  # what a sharpened result still lacks of Sentinel-2
 
 
@@ -79,6 +81,8 @@ def _fits(rasters: Rasters) -> tuple[Match, Match, list[str]]:
     """The match to the reference of the baselines and of the result, and how they were found."""
     result, reference = rasters.result, rasters.reference
     is_reference = _same_pixels(result, reference)
+    if not is_reference:
+        _check_finer(result, rasters.source)
 
     def own_match() -> Match:
         if is_reference:
@@ -93,7 +97,14 @@ def _fits(rasters: Rasters) -> tuple[Match, Match, list[str]]:
         )
         return match, match, [derived, _describe(match, "the result")]
     source = picked(rasters.source, rasters.source_places)
-    match = measure_match(source, reference)
+    try:
+        match = measure_match(source, reference)
+    except NoMatchError as error:
+        own_match()  # raises if the reference is the one at fault
+        raise InputError(
+            f"{source.source}: does not show the ground of {result.source} in the same bands; "
+            "give --input the scene that the result was made from"
+        ) from error
     notes = [f"Cubic and linear start from {source.source}.", _describe(match, "that input")]
     was_matched = "RSISR_MATCH" in rasters.tags
     if not (is_reference or was_matched) and (same := _in_units_of(result, match, source)):
@@ -101,6 +112,21 @@ def _fits(rasters: Rasters) -> tuple[Match, Match, list[str]]:
     why = "is the reference" if is_reference else "is not in its input's units or place"
     notes.append(f"The result {why}, so it has a fit of its own.")
     return match, own_match(), notes
+
+
+def _check_finer(result: Scene, source: Scene | None) -> None:
+    """Scored on coarse pixels, a raster that was never sharpened would beat every baseline."""
+    metres = max(result.grid.pixel_metres)
+    if metres >= _FINEST_LANDSAT_METRES:
+        raise InputError(
+            f"{result.source}: its pixels are {metres:.4g} m, as coarse as Landsat's; "
+            "give the result that rsisr upscale makes of it"
+        )
+    if source and metres > 0.9 * max(source.grid.pixel_metres):
+        raise InputError(
+            f"{result.source}: its pixels are {metres:.4g} m, as coarse as those of its input "
+            f"{source.source}; give --input the scene that the result was made from"
+        )
 
 
 def _same_pixels(result: Scene, reference: Scene) -> bool:

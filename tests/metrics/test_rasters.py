@@ -132,3 +132,18 @@ def test_a_stack_needs_its_pan_band_named(landsat, ground, tmp_path):
         evaluate(stack, against_pan=True)
     found = evaluate(stack, against_pan=True, pan=next(landsat.glob("*_B8.TIF")))
     assert gains(found)["linear"] > 1
+
+
+def test_a_result_must_be_finer_than_landsat_and_its_input(result, reference, ground, tmp_path):
+    raw = write_raster(tmp_path / "raw.tif", ground.pixels)
+    with pytest.raises(InputError, match="as coarse as Landsat"):
+        evaluate(raw, reference)
+    with pytest.raises(InputError, match="as coarse as those of its input"):
+        evaluate(result, reference, input=reference)
+    assert evaluate(raw, raw, lpips=False).scores["result"]["rmse"] == 0
+
+
+def test_a_wrong_input_is_not_blamed_on_the_reference(result, reference, ground, tmp_path):
+    other = write_raster(tmp_path / "other.tif", ground.pixels[:, ::-1, ::-1])
+    with pytest.raises(InputError, match=r"other\.tif: .*--input"):
+        evaluate(result, reference, input=other)
