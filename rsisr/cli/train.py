@@ -58,6 +58,7 @@ def train(
             precision=precision,
             progress=progress,
             on_validation=print_row,
+            on_note=lambda note: print(note, flush=True),
         )
     if os.environ.get("RANK", "0") == "0":
         print(f"Best weights: {best}")

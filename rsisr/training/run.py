@@ -11,8 +11,9 @@ from statistics import fmean
 import msgspec
 import torch
 
+from rsisr.arguments import type_checked
 from rsisr.dataset.store import Dataset
-from rsisr.errors import TrainingError
+from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import Header, read_header
 from rsisr.nets.hardware import choose_device, choose_precision, usable_cores
 from rsisr.nets.weights import encode_weights, load_model
@@ -33,6 +34,7 @@ _CHECKPOINT_SECONDS = 30
 _COLLAPSE_DB = 15
 
 
+@type_checked
 def train(
     dataset: str | os.PathLike[str],
     out: str | os.PathLike[str],
@@ -50,8 +52,11 @@ def train(
     precision: str = "auto",
     progress: Callable[[int, int], None] = lambda step, steps: None,
     on_validation: Callable[[dict[str, float]], None] = lambda row: None,
+    on_note: Callable[[str], None] = lambda note: None,
 ) -> Path:
     """Do what `rsisr train` does, and return the path of the best weights."""
+    if threads is not None and threads < 1:
+        raise UsageError(f"--threads {threads}: use 1 or more")
     data, folder = Dataset(Path(dataset)), RunFolder(Path(out))
     request = start.Request(model, steps, batch_size, init, gan, backbone, seed)
     digest = hashlib.sha256(msgspec.json.encode(data.manifest)).hexdigest()
@@ -78,6 +83,9 @@ def train(
             restore(folder.checkpoint, run.trainer.parts)
         ranks.wait_for_all()  # until every rank has seen the folder as it was
         with folder.held() if run.leads else nullcontext():
+            if run.leads:
+                origin = folder.checkpoint if resuming else weights or "scratch"
+                on_note(f"Training recipe {state.recipe.name}, starting from {origin}")
             try:
                 run.go(progress)
             except TrainingError as error:
@@ -85,6 +93,8 @@ def train(
                     f"{out}: training diverged: {error}; {folder.best.name} holds the last good "
                     "weights; lower the recipe's learning_rate"
                 ) from error
+            if run.leads and state.step and not read_header(folder.best).steps:
+                on_note("No step beat the starting weights on validation, so they stay the best")
     return folder.best
 
 

@@ -7,7 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from rsisr.dataset.store import Manifest
-from rsisr.errors import TrainingError
+from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
 from rsisr.nets.recipe import Losses, Recipe
 from rsisr.nets.weights import load_model
@@ -39,6 +39,11 @@ class Request(NamedTuple):
             losses = replace(_PAPER_LOSSES, spectral_angle=plan.losses.spectral_angle)
             plan = replace(plan, losses=losses, teacher=None)
             return replace(recipe, name=f"{recipe.name}-gan", training=plan)
+        if self.backbone and not plan.losses.perceptual:
+            raise UsageError(
+                f"--backbone {self.backbone}: {recipe.name} has no perceptual loss to use it; "
+                "drop it, or add --gan"
+            )
         return replace(recipe, training=plan)
 
 

@@ -13,7 +13,7 @@ from running import upscaled
 from safetensors.torch import load_file
 
 import rsisr
-from rsisr.errors import ModelError, TrainingError
+from rsisr.errors import ModelError, TrainingError, UsageError
 from rsisr.nets.catalog import read_header
 from rsisr.nets.weights import load_model
 
@@ -55,7 +55,12 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, dataset, recipe, backbo
     }.get(case, recipe)()
     data, options = (
         dataset(),
-        {"model": model, "gan": case == "gan", "backbone": backbone, "steps": 14},
+        {
+            "model": model,
+            "gan": case == "gan",
+            "backbone": backbone if case == "gan" else None,
+            "steps": 14,
+        },
     )
 
     def kill(step, _):
@@ -180,3 +185,16 @@ def test_two_ranks_match_one_process(tmp_path, dataset, recipe):
 def test_training_imports_without_rasterio():
     code = "import sys; sys.modules['rasterio'] = None; import rsisr.cli, rsisr.training.run"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("option", [{"backbone": "vgg19"}, {"threads": 0}])
+def test_options_that_would_do_nothing_are_refused(tmp_path, dataset, recipe, option):
+    with pytest.raises(UsageError, match=f"--{next(iter(option))}"):
+        train(dataset(), tmp_path / "run", model=recipe(), **option)
+
+
+def test_a_run_says_where_it_starts_and_when_that_stays_the_best(tmp_path, dataset, recipe):
+    notes, model = [], recipe(training="learning_rate = 1e-30")
+    train(dataset(), tmp_path / "run", model=model, steps=1, on_note=notes.append)
+    assert "tiny, starting from scratch" in notes[0]
+    assert "stay the best" in notes[1]
