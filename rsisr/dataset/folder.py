@@ -4,8 +4,9 @@ Shards are named by their content, so an older dataset stays whole until the new
 """
 
 import hashlib
+import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -52,10 +53,18 @@ class Folder:
                     f"{self.path}: holds a dataset of other inputs or options; "
                     "pass --overwrite to replace it"
                 )
+            new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             for folder in (_STATE, _SHARDS):
                 (self.path / folder).mkdir(parents=True, exist_ok=True)
-        with claimed(self.path / MANIFEST, overwrite=True):
-            yield
+        with ExitStack() as unlocked, claimed(self.path / MANIFEST, overwrite=True):
+            try:
+                yield
+            except BaseException:
+                if not ((self.path / MANIFEST).exists() or any(self.path.glob(f"{_SHARDS}/[!.]*"))):
+                    for folder in (_STATE, _SHARDS):
+                        shutil.rmtree(self.path / folder, ignore_errors=True)
+                    unlocked.callback(_remove_empty, new)  # once the lock's file is gone
+                raise
 
     def part(self, job: Job, on_patch: Callable[[int], None]) -> Part:
         """The job's part: as an earlier run left it, if that is whole, or else cut now."""
@@ -120,6 +129,12 @@ class Folder:
             partial.write_bytes(content)
             flush_to_disk(partial)
             move_into_place(partial, path, overwrite=True)
+
+
+def _remove_empty(folders: Sequence[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 def _digest(content: bytes) -> str:

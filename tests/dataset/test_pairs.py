@@ -241,3 +241,11 @@ def test_the_command_reports_and_its_dataset_loads_without_rasterio(root):
         "d = Dataset(pathlib.Path(sys.argv[1])); d.load(d.items('val')[0], 'low')"
     )
     subprocess.run([sys.executable, "-c", script, out], check=True)
+
+
+def test_a_build_that_keeps_nothing_leaves_nothing(tmp_path):
+    landsat(tmp_path)
+    sentinel(tmp_path)
+    with pytest.raises(InputError, match="no patch"):
+        build(tmp_path, "new/out", patch_size=500)
+    assert not (tmp_path / "new").exists()
