@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rsisr.nets import kernels, linear
+from rsisr.nets import kernels, linear, ringing
 from rsisr.nets.body import Body, Foldable, conv3, fold, zeroed
 from rsisr.nets.fast import FastBody
 from rsisr.nets.kernels import trim
@@ -46,7 +46,7 @@ class Upscaler(nn.Module):
 
     def halo(self, spare: int = 0) -> int:
         """The input pixels to add at each side of a tile, for it and `spare` more to be right."""
-        reach = spare + (self.body.halo + 1 if self.body else 0)  # one more for the head
+        reach = spare + (self.body.halo + 1 + ringing.REACH if self.body else 0)  # 1 for the head
         return MARGIN + -(-reach // self.multiple) * self.multiple
 
     def forward(
@@ -62,27 +62,28 @@ class Upscaler(nn.Module):
         `phase` asks for another grid than the recipe's, at most half an output pixel away.
         """
         own = (self.recipe.phase, self.recipe.phase)
+        result = _shuffle(self._subpixels(pixels, pan, routes), self.recipe.scale)
         if phase is None or phase == own:
-            return self._predict(_stack(pixels, pan), routes, with_cubic=self.recipe.wrapper)
+            return result
         # Only the correction is resampled, so cubic is exact on every grid.
-        correction = self._predict(_stack(pixels, pan), routes, with_cubic=False)
-        correction = functional.pad(correction, [kernels.LANCZOS_REACH] * 4)
+        correction = functional.pad(result - self.cubic(pixels, own), [kernels.LANCZOS_REACH] * 4)
         moved = kernels.shift(correction, phase[0] - own[0], phase[1] - own[1])
-        return moved.add_(self.cubic(pixels, phase)) if self.recipe.wrapper else moved
+        return moved.add_(self.cubic(pixels, phase))
 
-    def _predict(self, stack: Tensor, routes: Tensor | None, with_cubic: bool) -> Tensor:
-        recipe = self.recipe
-        mode = int(stack.shape[1] > recipe.bands)
-        if recipe.wrapper:
-            kernel = self.filters[mode].clone()
-            if with_cubic:
-                kernel[:, : recipe.bands] += self._cubic_kernel((recipe.phase, recipe.phase), stack)
-            subpixels = _filter(stack, kernel, recipe.bands)
-            if self.body:
-                subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
-        else:
-            subpixels = self._deep(trim(stack, MARGIN), None, mode, routes).float()
-        return _shuffle(subpixels, recipe.scale)
+    def _subpixels(self, pixels: Tensor, pan: Tensor | None, routes: Tensor | None) -> Tensor:
+        recipe, stack, mode = self.recipe, _stack(pixels, pan), int(pan is not None)
+        if not recipe.wrapper:
+            return self._deep(trim(stack, MARGIN), None, mode, routes).float()
+        kernel = self.filters[mode].clone()
+        kernel[:, : recipe.bands] += self._cubic_kernel((recipe.phase, recipe.phase), stack)
+        subpixels = _filter(stack, kernel, recipe.bands)
+        if not self.body:
+            return subpixels
+        subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
+        # Training goes without: below the floor there would be no gradient.
+        return (
+            subpixels if self.training else ringing.lift_dark_rims(subpixels, pixels, recipe.scale)
+        )
 
     def route(self, reflectance: Tensor) -> Tensor:
         """Each patch's class, for a model that has a classifier."""

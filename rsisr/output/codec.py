@@ -38,7 +38,7 @@ class BlockCodec:
         self.predictor = PREDICTOR.NONE
         if options.predictor and self.compression != COMPRESSION.NONE:
             dtype = np.dtype(spec.dtype)
-            if dtype.kind == "f":
+            if dtype.kind == "f" and options.predictor_number != 2:
                 self.predictor = PREDICTOR.FLOATINGPOINT
             elif dtype.itemsize <= 4:  # few readers undo differences of 64-bit integers
                 self.predictor = PREDICTOR.HORIZONTAL
@@ -50,7 +50,7 @@ class BlockCodec:
             whole[: pixels.shape[0], : pixels.shape[1]] = pixels
             pixels = whole
         if self.predictor == PREDICTOR.HORIZONTAL:
-            pixels = _differences(pixels)
+            pixels = _differences(pixels.view(f"u{pixels.itemsize}"))
         elif self.predictor == PREDICTOR.FLOATINGPOINT:
             pixels = imagecodecs.floatpred_encode(pixels, axis=-2)
         return bytes(self._compress(pixels.data.cast("B"), self._level))
@@ -59,7 +59,8 @@ class BlockCodec:
         pixels: Pixels = np.frombuffer(bytearray(self._decompress(data)), self._spec.dtype)
         pixels = pixels.reshape(*self._shape, -1)
         if self.predictor == PREDICTOR.HORIZONTAL:
-            pixels = pixels.cumsum(axis=1, dtype=pixels.dtype)
+            words = pixels.view(f"u{pixels.itemsize}")
+            pixels = words.cumsum(axis=1, dtype=words.dtype).view(pixels.dtype)
         elif self.predictor == PREDICTOR.FLOATINGPOINT:
             pixels = imagecodecs.floatpred_decode(pixels, axis=-2)
         return np.ascontiguousarray(pixels[: shape[0], : shape[1]])

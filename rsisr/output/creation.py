@@ -39,11 +39,10 @@ class CreationOptions:
     overviews: bool = True
 
     def check_predictor(self, dtype: DTypeLike, source: str) -> None:
-        suited = 3 if np.dtype(dtype).kind == "f" else 2
-        if self.predictor_number not in (None, suited):
+        if self.predictor_number == 3 and np.dtype(dtype).kind != "f":
             raise OutputError(
                 f"{source}: predictor {self.predictor_number} does not suit its result's "
-                f"{np.dtype(dtype)}; use --co PREDICTOR={suited} or PREDICTOR=YES"
+                f"{np.dtype(dtype)}; use --co PREDICTOR=2 or PREDICTOR=YES"
             )
 
 

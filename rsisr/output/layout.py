@@ -78,7 +78,7 @@ class Layout:
                     extrasamples=["unspecified"] * (self.spec.band_count - 1),
                     # Uncompressed, tifffile would fill the blocks. The real value comes later.
                     compression=tifffile.COMPRESSION.ADOBE_DEFLATE,
-                    predictor=self.codec.predictor,
+                    predictor=self.codec.predictor != tifffile.PREDICTOR.NONE,
                     subfiletype=tifffile.FILETYPE.REDUCEDIMAGE if level else 0,
                     extratags=self.tags.overview if level else self.tags.full_resolution,
                     metadata=None,
@@ -89,6 +89,8 @@ class Layout:
             for level, page in enumerate(written.pages):
                 tags = page.aspage().tags
                 tags["Compression"].overwrite(self.codec.compression)
+                if "Predictor" in tags:  # tifffile would allow floats only their own
+                    tags["Predictor"].overwrite(self.codec.predictor)
                 sizes = [self.sizes[block] for block in self.pyramid.blocks(level)]
                 tags["TileByteCounts"].overwrite(sizes, dtype="I")
         return buffer.getvalue()

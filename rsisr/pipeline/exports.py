@@ -1,8 +1,8 @@
-"""Exports reprojected by nearest neighbour, as Earth Engine's are by default.
+"""Exports reprojected by nearest neighbour, as Earth Engine's and gdalwarp's are by default.
 
 Each of their pixels is up to 15 m from where it was measured, and sharpening magnifies that: on
-such a file it does worse than cubic. But the values are still Landsat's own, and the pixels that
-repeat show whether they can be put back on the grid that they came from.
+such a file it does worse than cubic. But the values are still Landsat's own, so they can be put
+back on the grid that they came from, once the steps between them have shown which grid that is.
 """
 
 import math
@@ -32,27 +32,29 @@ _METRES = 30
 def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
     """The scene to upscale, the share of the correction to apply, and a note if either changed."""
     grid = scene.grid
-    if not grid.crs or (grid.crs.to_dict().get("proj") == "utm" and _is_landsats(grid.transform)):
+    if not grid.crs or _is_landsats(grid):
         return scene, 1.0, None
     box = _fullest_sample(scene)
     values, valid = scene.read(box)
     for lattice in _lattices(grid):
-        if _repeats_as_predicted(values, valid, PixelMap(lattice, grid), box):
+        if _was_picked_from(values, valid, PixelMap(lattice, grid), box):
             own = {field.name: getattr(scene, field.name) for field in fields(scene)}
             own["qa"] = scene.qa and _RestoredQuality(scene.qa, lattice)
-            restored = _Restored(**own, nearest=_Nearest(scene, lattice))
-            return (
-                restored,
-                1.0,
-                f"by nearest neighbour from {lattice.crs}; undone before upscaling",
-            )
+            restored = _Restored(**own, nearest=_PutBack(scene, lattice, interpolates=True))
+            note = f"by nearest neighbour from {lattice.crs}; undone before upscaling"
+            # Pixels larger than Landsat's have lost some of its rows or columns for good.
+            kept = math.prod(min(1, step) for step in restored.nearest.mapping.steps)
+            if kept > 0.97:
+                return restored, 1.0, note
+            return restored, kept, f"{note}, but {1 - kept:.0%} of the pixels are lost"
     if _has_repeats(values, valid):
         return scene, JITTERED_STRENGTH, "by nearest neighbour from an unknown grid; sharpened less"
     return scene, 1.0, None
 
 
-def _is_landsats(place: Affine) -> bool:
-    return (place.a, place.b, place.d, place.e) == (_METRES, 0, 0, -_METRES)
+def _is_landsats(grid: Grid) -> bool:
+    a, b, c, d, e, f = grid.transform[:6]
+    return (a, b, d, e) == (_METRES, 0, 0, -_METRES) and c % _METRES == f % _METRES == _METRES / 2
 
 
 def _fullest_sample(scene: Scene) -> Box:
@@ -80,20 +82,26 @@ def _lattices(grid: Grid) -> list[Grid]:
     return lattices
 
 
-def _repeats_as_predicted(values: Values, valid: Mask, mapping: PixelMap, box: Box) -> bool:
-    """Neighbours that fall in one pixel of the lattice must be equal, and most others not."""
+def _was_picked_from(values: Values, valid: Mask, mapping: PixelMap, box: Box) -> bool:
+    """Whether neighbours differ in step with how far apart their pixels of the lattice are.
+
+    Those are the same pixel, adjacent, diagonal or further, in a pattern that the geometry gives.
+    """
     cells = np.stack(np.broadcast_arrays(*map(containing, mapping.positions(box))))
-    both = _pairs(valid[None], np.logical_and)
-    equal, predicted = (_pairs(image, np.equal)[both] for image in (values, cells))
-    if min(predicted.sum(), (~predicted).sum()) < _FEWEST_REPEATS:
+    steps, distances = [], []
+    for axis in (1, 2):
+        both = np.logical_and(*(np.delete(valid, end, axis - 1) for end in (0, -1)))
+        step = np.abs(np.diff(values, axis=axis)).sum(0)[both]
+        if step.any():
+            distance = np.hypot(*np.diff(cells, axis=axis))[both]
+            relative = np.minimum(step / step.mean(), 4)  # a few sharp edges must not decide
+            steps.append(relative / relative.mean() - 1)
+            distances.append(distance - distance.mean())
+    if not steps:
         return False
-    return bool(equal[predicted].mean() > 0.9 and equal[~predicted].mean() < 0.5)
-
-
-def _pairs(image: np.ndarray, test: np.ufunc) -> Mask:
-    """Whether all bands pass, for every pair of neighbours across and down."""
-    across, down = test(image[:, :, 1:], image[:, :, :-1]), test(image[:, 1:], image[:, :-1])
-    return np.concatenate([across.all(0).ravel(), down.all(0).ravel()])
+    y, x = np.concatenate(steps), np.concatenate(distances)
+    # The slope is 0.5 to 1 for nearest neighbour, else about 0. It must also be beyond chance.
+    return bool(x @ y > max(0.35 * (x @ x), 5 * np.sqrt(x @ x) * y.std()))
 
 
 def _has_repeats(values: Values, valid: Mask) -> bool:
@@ -107,29 +115,51 @@ def _has_repeats(values: Values, valid: Mask) -> bool:
     return bool(repeats.sum() >= _FEWEST_REPEATS and repeats.mean() > 0.03)
 
 
-class _Nearest:
-    """A raster read on the lattice. A pixel of it that only overlaps the edge takes the edge."""
+class _PutBack:
+    """A raster read on the lattice that its pixels were picked from."""
 
-    def __init__(self, raster: Readable, grid: Grid) -> None:
-        self.raster, self.grid, self.mapping = raster, grid, PixelMap(raster.grid, grid)
+    def __init__(self, raster: Readable, grid: Grid, interpolates: bool) -> None:
+        self.raster, self.grid, self.interpolates = raster, grid, interpolates
+        self.mapping, self.inverse = PixelMap(raster.grid, grid), PixelMap(grid, raster.grid)
 
     def read(self, box: Box) -> tuple[Values, Mask]:
-        whole, positions = self.raster.grid.box, self.mapping.positions(box)
+        around = box.padded(1)
+        whole, positions = self.raster.grid.box, self.mapping.positions(around)
         rows, columns = (
             containing(p).clip(0, n - 1) for p, n in zip(positions, whole.shape, strict=True)
         )
         held = Box(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
         values, known = self.raster.read(held)
-        rows, columns = rows - held.top, columns - held.left
-        valid = look_up(known, rows, columns)
+        rows, columns = np.broadcast_arrays(rows - held.top, columns - held.left)
+        valid = known[rows, columns]
         for places, size, step in zip(positions, whole.shape, self.mapping.steps, strict=True):
+            # A pixel that only overlaps the raster's edge takes the edge.
             valid &= np.abs(places - size / 2) < size / 2 + 0.6 * step
-        return np.ascontiguousarray(values[..., rows, columns] * valid), valid
+        picked = values[..., rows, columns]
+        if self.interpolates:
+            # Where the nearest pixel came from another one, this one was never exported.
+            down, across = (
+                look_up(containing(p), rows, columns)
+                for p in np.broadcast_arrays(*self.inverse.positions(held))
+            )
+            y, x = np.ogrid[around.top : around.bottom, around.left : around.right]
+            picked = _between_neighbours(picked, valid & (down == y) & (across == x))
+        return np.ascontiguousarray((picked * valid)[..., 1:-1, 1:-1]), valid[1:-1, 1:-1]
+
+
+def _between_neighbours(values: Values, exported: Mask) -> Values:
+    """The rest get the mean of exported neighbours that lie opposite each other, if any do."""
+    total, count = np.zeros_like(values), np.zeros_like(values[0])
+    for axis in (-2, -1):
+        pair = np.roll(exported, 1, axis) & np.roll(exported, -1, axis)
+        total += (np.roll(values, 1, axis) + np.roll(values, -1, axis)) * pair
+        count += 2 * pair
+    return np.where(exported | (count == 0), values, total / np.maximum(count, 1))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Restored(Scene):
-    nearest: _Nearest
+    nearest: _PutBack
 
     @property
     def grid(self) -> Grid:
@@ -142,7 +172,7 @@ class _Restored(Scene):
 class _RestoredQuality(QualityLayer):
     def __init__(self, qa: QualityLayer, lattice: Grid) -> None:
         super().__init__(qa.source, lambda: qa.pixels, qa.scheme, lattice)
-        self._nearest = _Nearest(qa, lattice)
+        self._nearest = _PutBack(qa, lattice, interpolates=False)
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         return self._nearest.read(box)

@@ -36,7 +36,9 @@ def test_folding_changes_nothing(wild):
     pixels, pan = torch.rand(2, 4, 24, 40), torch.rand(2, 1, 48, 80)
     folded = copy.deepcopy(wild).for_inference(torch.device("cpu"), torch.float32)
     for guide in (None, pan):
-        torch.testing.assert_close(folded(pixels, guide), wild(pixels, guide), atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            folded(pixels, guide), wild.eval()(pixels, guide), atol=1e-4, rtol=1e-4
+        )
 
 
 def test_the_result_follows_any_gain_and_offsets(wild):
@@ -50,7 +52,7 @@ def test_the_result_follows_any_gain_and_offsets(wild):
 def test_no_weights_add_light_or_move_it(wild):
     pixels = torch.zeros(1, 4, 40, 40)
     pixels[..., 19:22, 18:22] = torch.rand(4, 3, 4)
-    correction = (wild(pixels) - wild.cubic(pixels, (0.5, 0.5)))[0].double()
+    correction = (wild.eval()(pixels) - wild.cubic(pixels, (0.5, 0.5)))[0].double()
     places = torch.arange(96.0) - 48
     for weights in (1, places / 10, places[:, None] / 10):
         assert (correction * weights).sum((1, 2)).abs().max() < 1e-5 * correction.abs().sum()

@@ -28,13 +28,17 @@ def measured():
 
 
 def export(
-    path, pixels, source=LANDSAT_TRANSFORM, resampling=Resampling.nearest, names=LANDSAT_NAMES
+    path,
+    pixels,
+    source=LANDSAT_TRANSFORM,
+    resampling=Resampling.nearest,
+    names=LANDSAT_NAMES,
+    crs="EPSG:4326",
+    size=DEGREE,
 ):
-    """The inner part of a scene, in degrees."""
+    """The inner part of a scene, reprojected."""
     bounds = (*(source @ (6, 90)), *(source @ (90, 6)))
-    place, width, height = calculate_default_transform(
-        CRS, "EPSG:4326", 84, 84, *bounds, resolution=DEGREE
-    )
+    place, width, height = calculate_default_transform(CRS, crs, 84, 84, *bounds, resolution=size)
     warped = np.zeros((len(pixels), height, width), pixels.dtype)
     reproject(
         pixels,
@@ -42,10 +46,10 @@ def export(
         src_transform=source,
         src_crs=CRS,
         dst_transform=place,
-        dst_crs="EPSG:4326",
+        dst_crs=crs,
         resampling=resampling,
     )
-    return write_stack(path, warped, transform=place, crs="EPSG:4326", names=names)
+    return write_stack(path, warped, transform=place, crs=crs, names=names)
 
 
 def error(scene, source=LANDSAT_TRANSFORM, **options):
@@ -91,3 +95,13 @@ def test_an_interpolated_export_is_left_as_it_is(tmp_path):
     assert (
         error(export(tmp_path / "export.tif", measured(), resampling=Resampling.cubic))[1] is None
     )
+
+
+@pytest.mark.parametrize(
+    ("crs", "size"), [("EPSG:32632", 30), ("EPSG:3035", 30), ("EPSG:4326", 1.3 * DEGREE)]
+)
+def test_turned_and_coarser_exports_beat_cubic(tmp_path, crs, size):
+    scene = export(tmp_path / "export.tif", measured(), crs=crs, size=size)
+    found, note = error(scene)
+    assert ("undone" in note, "lost" in note) == (True, size < 1)
+    assert found < 0.95 * error(scene, model="bicubic")[0]

@@ -187,3 +187,11 @@ def test_a_source_cut_halfway_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match=r"in\.tif"):
         upscaled(scene, tile_size=32)
     assert list(tmp_path.iterdir()) == [scene]
+
+
+def test_floats_take_either_predictor(tmp_path):
+    scene = write_stack(tmp_path / "in.tif", landscape().astype("float32"))
+    second, third = (upscaled(scene, co=[f"PREDICTOR={number}"]) for number in (2, 3))
+    with rasterio.open(second.path) as raster:
+        assert raster.tags(ns="IMAGE_STRUCTURE")["PREDICTOR"] == "2"
+    assert (second.pixels == third.pixels).all()

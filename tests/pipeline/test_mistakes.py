@@ -30,7 +30,6 @@ def scene(tmp_path, monkeypatch):
         ("up.tif", {"weights": "."}, "best.safetensors"),
         ("up.tif", {"match": "in.tif"}, "give --match"),
         ("up.tif", {"co": ["PREDICTOR=3"]}, "PREDICTOR=2"),
-        ("up.tif", {"co": ["PREDICTOR=2"], "units": "reflectance"}, "PREDICTOR=3"),
     ],
 )
 def test_a_refusal_names_its_remedy_and_writes_nothing(scene, out, options, remedy):

@@ -172,3 +172,18 @@ def test_every_learned_model_beats_cubic(tmp_path, model):
     )
     faithful = model != "bicubic" and not predictor(model).recipe.training.losses.adversarial
     assert error < (0.95 if faithful else 1.3) * cubic
+
+
+def test_a_single_bright_pixel_keeps_its_place(tmp_path, model):
+    pixels = flat(40, 40)
+    pixels[:, 19, 21] += 20000
+    result = upscaled(write_stack(tmp_path / "in.tif", pixels), model=model)
+    assert np.hypot(*np.subtract(centroid(result), LANDSAT_TRANSFORM @ (21.5, 19.5))) < 0.5
+
+
+def test_networks_do_not_ring_at_a_coast_as_a_filter_does(tmp_path, model):
+    rows, columns = np.indices((40, 40))
+    land = (1 + np.tanh((columns - 0.3 * rows - 14) / 0.5)) / 2
+    scene = write_stack(tmp_path / "in.tif", (flat(40, 40) + 10000 * land).astype("uint16"))
+    dip = (FLAT - upscaled(scene, model=model).values).max() / 10000
+    assert dip > 0.08 if model == "linear" else dip < 0.04  # cubic's is 0.025
