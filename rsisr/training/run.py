@@ -154,9 +154,11 @@ class _Run:
         losses = {name: fmean(row[name] for row in state.unlogged) for name in terms}
         state.log.append({"step": float(state.step), **losses, **scores})
         state.unlogged = []
-        is_best = state.best_score is None or merit > state.best_score
-        # Adversarial training is asked for to get other weights, so the start is only a fallback.
-        if is_best and (state.step or not self.trainer.adversary):
+        # No distance to the target rewards realism: by any, the weights nearest the start win.
+        is_best = (
+            bool(self.trainer.adversary) or state.best_score is None or merit > state.best_score
+        )
+        if is_best:
             state.best_score = merit
         if not self.leads:
             return
