@@ -117,7 +117,7 @@ def networks(_):
 
 def memory(_):
     """A strip as wide as a full scene, since width is all that memory grows with."""
-    strip = "--bbox", "0,3280000,1000000,3285000", "--bbox-crs", "EPSG:32616"
+    strip = "--bbox", "0,3280000,1000000,3280300", "--bbox-crs", "EPSG:32616"
     for model in ("ngstgan", "pcfi"):
         cost = run(upscale(scene(7700), "--model", model, *strip))
         print(f"{model}, a full-width strip: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
@@ -132,7 +132,9 @@ def others(_):
             for band in range(4):
                 tar.add(scene(side, f"band{band}", bands=[band]), f"{PRODUCT}_B{band + 2}.TIF")
         reference, zone = f"S2-{side}.tif", f"zone-{side}.tif"
-        run([*RSISR, "upscale", source, "--out", reference, "--overwrite"])
+        # A result without its band names and tags stands in for Sentinel-2.
+        strip = ["gdal_merge.py", "-co", "TILED=YES", "-o", reference, "out/result.tif"]
+        run(upscale(source), strip)
         run(
             [
                 "gdalwarp",

@@ -23,6 +23,19 @@ def convolve(layer: nn.Module, image: Tensor) -> Tensor:
     return result.permute(0, 2, 3, 1)
 
 
+class Dense(nn.Linear):
+    """For float32 on a CPU, torch picks MKL, which runs at half of oneDNN's speed on AMD."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        on_mkl = tokens.is_cpu and tokens.dtype == torch.float32 and not self.training
+        if not (on_mkl and torch.backends.mkldnn.is_available()):
+            return functional.linear(tokens, self.weight, self.bias)
+        image = tokens.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
+        kernel = self.weight[..., None, None]
+        result = torch.mkldnn_convolution(image, kernel, self.bias, (0, 0), (1, 1), (1, 1), 1)
+        return result.permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
+
+
 class WindowAttention(nn.Module):
     """Self-attention inside [..., window, window, width], with a relative position bias."""
 
@@ -31,8 +44,8 @@ class WindowAttention(nn.Module):
     def __init__(self, width: int, heads: int, window: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = nn.Linear(width, 3 * width)
-        self.project = nn.Linear(width, width)
+        self.qkv = Dense(width, 3 * width)
+        self.project = Dense(width, width)
         span = 2 * window - 1
         offsets = torch.cartesian_prod(*[torch.arange(1.0 - window, window)] * 2)
         # Heads start with a liking for near pixels, from sharp to broad, which saves many steps.
@@ -131,9 +144,9 @@ class SwinLayer(nn.Module):
         zeroed(self.attention.project)
         self.mlp = nn.Sequential(
             nn.LayerNorm(width),
-            nn.Linear(width, width * mlp_ratio),
+            Dense(width, width * mlp_ratio),
             nn.GELU(),
-            zeroed(nn.Linear(width * mlp_ratio, width)),
+            zeroed(Dense(width * mlp_ratio, width)),
         )
 
     def forward(self, image: Tensor) -> Tensor:
