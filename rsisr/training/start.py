@@ -18,7 +18,7 @@ from rsisr.training.checkpoint import Progress
 FROM_SCRATCH = "none"
 _FILTER_BATCHES = 64
 _FINE_TUNING_RATE = 3e-4
-_PAPER_LOSSES = Losses(log_mse=0, l1=1, perceptual=0.5, adversarial=0.9)
+_PAPER_LOSSES = Losses(log_mse=0.0, l1=1.0, perceptual=0.5, adversarial=0.9)
 
 
 class Request(NamedTuple):

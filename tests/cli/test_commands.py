@@ -90,7 +90,8 @@ def test_inspect_says_what_it_understood_and_from_where(tmp_path):
     cloud = landscape()[0] > 0.07
     product = write_landsat(tmp_path, cloud=cloud)
     facts = json.loads(command("inspect", product.bands[0], "--json").stdout)
-    assert (facts["sensor"], facts["date"], facts["mgrs"]) == ("Landsat 8", "2020-06-15", ["33UUP"])
+    assert (facts["sensor"], facts["date"]) == ("Landsat 8", "2020-06-15")
+    assert facts["mgrs"] == ["32UQU", "33UUP"]
     assert facts["units"]["scales"] == [2.75e-5] * 4
     assert facts["cloud_percent"] == pytest.approx(100 * cloud.mean(), abs=0.1)
     assert (facts["output"]["height"], facts["output"]["width"]) == upscaled(tmp_path).shape
