@@ -85,7 +85,8 @@ def rows(device="auto"):
             yield f"| ngstgan {work}, {name} | {rates} | {ours / peer:.2f} |"
     predictor = Predictor.load("fast", device=device, precision="float32")
     with torch.inference_mode():
-        tiles = torch.rand(predictor.default_batch, 4, 280, 280, device=predictor.device)
+        side = 256 + 2 * predictor.model.halo(1)
+        tiles = torch.rand(predictor.default_batch, 4, side, side, device=predictor.device)
         rate = len(tiles) * 256**2 / seconds(lambda: predictor.model(tiles), predictor.device, 9)
     yield f"| fast inference, {name} | {rate:,.0f} px/s | | |"
 

@@ -21,7 +21,7 @@ def _colours(pixels: NDArray[Any]) -> NDArray[Any]:
 
 
 def stretch_limits(pixels: NDArray[Any], valid: Mask | None = None) -> Limits:
-    """Black and white for each colour. One range serves all three, so hues stay true."""
+    """Black and white. Each colour has its own black, which removes haze."""
     values = _colours(pixels).reshape(3, -1) if valid is None else _colours(pixels)[:, valid]
     if not values.size:
         return np.zeros(3), np.ones(3)
