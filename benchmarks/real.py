@@ -21,6 +21,7 @@ from rsisr.matching.pan import fit_pan
 from rsisr.metrics.measures import spectral_angles
 from rsisr.nets.catalog import model_names
 from rsisr.nets.kernels import gaussian_sampler
+from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
 from rsisr.regrid.reading import Regridded, read_filled
 from rsisr.scenes import open_layer, open_raster, open_scene
 
@@ -50,10 +51,10 @@ def reduced(folder, source, pan):
     truth, sharp = (torch.from_numpy(image).float() for image in (truth, sharp))
     pixels = Sensor(noise=0).observe(truth[None], torch.Generator()).pixels[0]
     # The reduced pan band is 21 m softer than the truth, which is itself softer than the pan band.
-    sigma = (21**2 + 13.5**2 - 7**2) ** 0.5 / 15
+    sigma = (21**2 + BLUR_METRES**2 - PAN_BLUR_METRES**2) ** 0.5 / 15
     rows, columns = (gaussian_sampler(torch.arange(1.0, n, 3), sigma, n) for n in sharp.shape[1:])
     # Brovey needs the pan band at the level of the others.
-    sharp += truth[:3].mean((1, 2)) @ torch.tensor([0.08, 0.5, 0.42]) - sharp.mean()
+    sharp += truth[:3].mean((1, 2)) @ torch.tensor(PAN_MIX[:3]) - sharp.mean()
     return Trial(folder, truth.numpy(), pixels.numpy(), (rows @ sharp @ columns.T).numpy())
 
 

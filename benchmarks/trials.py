@@ -10,8 +10,9 @@ import torch
 from affine import Affine
 from rasterio.warp import Resampling, reproject
 
-from rsisr.dataset.simulate import PAN_MIX, Sensor
+from rsisr.dataset.simulate import Sensor
 from rsisr.dataset.store import Dataset
+from rsisr.nets.optics import PAN_MIX
 from rsisr.pipeline.job import upscale_scene
 from rsisr.pipeline.options import Options
 from rsisr.pipeline.predictor import Predictor

@@ -11,10 +11,10 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from rsisr.nets.kernels import gaussian_sampler
+from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
 
 SCALE = 3
 FINE_METRES = 10.0
-PAN_MIX = (0.08, 0.5, 0.42, 0.0)
 
 PerAxis = tuple[Tensor | float, Tensor | float]
 
@@ -31,9 +31,9 @@ class Sensor:
     A tensor holds one value for each sample of a batch.
     """
 
-    blur: PerAxis = (13.5, 13.5)
+    blur: PerAxis = (BLUR_METRES, BLUR_METRES)
     noise: Tensor | float = 0.0004
-    pan_blur: Tensor | float = 7.0
+    pan_blur: Tensor | float = PAN_BLUR_METRES
     pan_noise: Tensor | float = 0.0012
     pan_shift: PerAxis = (0.0, 0.0)
     pan_mix: Tensor | tuple[float, ...] = PAN_MIX

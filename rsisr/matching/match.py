@@ -8,11 +8,11 @@ from rsisr.grids.grid import Grid
 from rsisr.matching.radiometry import fit_lines
 from rsisr.matching.shift import align, moved
 from rsisr.matching.windows import Clear, NoMatchError, sample_windows, shared_box
+from rsisr.nets.optics import BLUR_METRES
 from rsisr.scenes.scene import Scene
 
 __all__ = ["BLUR_METRES", "Match", "NoMatchError", "measure_match"]
 
-BLUR_METRES = 13.5
 _WINDOWS = 36
 _REACH_METRES = 120
 # Unrelated ground correlates by about 7 / √pixels at the best of the shifts tried.

@@ -10,15 +10,15 @@ from rsisr.grids.grid import Grid
 from rsisr.matching.shift import Alignment, align, detail, local_mean, moved
 from rsisr.matching.upsampling import is_upsampled
 from rsisr.matching.windows import Windows, fine_grid, sample_windows, shared_box
+from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
 from rsisr.regrid.mapping import PixelMap
 from rsisr.scenes.identity import identify, identify_tags
 from rsisr.scenes.locations import file_name
 from rsisr.scenes.scene import Layer, Scene
 from rsisr.scenes.sensors import ETM
 
-_VISIBLE_MIX = (0.08, 0.5, 0.42)
-# What the pan band's own blur of 7 m lacks of the other bands' 13.5 m.
-_BLUR_METRES = math.sqrt(13.5**2 - 7.0**2)
+# What the pan band's own blur lacks of the other bands'.
+_BLUR_METRES = math.sqrt(BLUR_METRES**2 - PAN_BLUR_METRES**2)
 _WINDOWS = 12
 _REACH_METRES = 60
 _NEGLIGIBLE_METRES = 1.0
@@ -73,7 +73,7 @@ def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
 
 def _align_ground(scene: Scene, windows: Windows) -> tuple[Alignment, bool]:
     """The alignment of the ground, and whether the band agrees as one acquisition does."""
-    mix = torch.tensor(_VISIBLE_MIX).view(1, 3, 1, 1)
+    mix = torch.tensor(PAN_MIX[:3]).view(1, 3, 1, 1)
     visible = replace(windows, coarse=(windows.coarse[:, :3] * mix).sum(1, keepdim=True))
     found = align(visible, scene.reflectance_per_unit)
     is_known = found.share_above(_SAME_DAY_AGREEMENT) >= _MIN_AGREEING_SHARE

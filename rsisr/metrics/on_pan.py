@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rsisr.dataset.simulate import PAN_MIX
 from rsisr.errors import InputError
 from rsisr.grids.box import Box
 from rsisr.matching.pan import fit_pan
@@ -16,6 +15,7 @@ from rsisr.metrics.results import CUBIC, Fit
 from rsisr.metrics.scoring import Trial
 from rsisr.metrics.views import PAN_BLUR, Blurred, Calibrated, Mixed, Upscaled, read_windows
 from rsisr.metrics.windows import BORDER, divide, sample, without_border
+from rsisr.nets.optics import PAN_MIX
 from rsisr.pipeline.predictor import Predictor
 from rsisr.regrid.reading import Mask, Readable, Regridded
 from rsisr.scenes import Layer, Scene

@@ -26,6 +26,7 @@ class Upscaler(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
+        self.phase = (recipe.phase, recipe.phase)
         channels = [recipe.bands, recipe.bands + linear.PAN_CHANNELS][: 1 + recipe.pan]
         outputs = recipe.bands * recipe.scale**2
         self.filters = nn.ParameterList(
@@ -61,12 +62,12 @@ class Upscaler(nn.Module):
         `pan` has twice the rows and columns, in the bands' units. `routes` is `route`'s answer.
         `phase` asks for another grid than the recipe's, at most half an output pixel away.
         """
-        own = (self.recipe.phase, self.recipe.phase)
+        own = self.phase
         result = _shuffle(self._subpixels(pixels, pan, routes), self.recipe.scale)
         if phase is None or phase == own:
             return result
         # Only the correction is resampled, so cubic is exact on every grid.
-        correction = functional.pad(result - self.cubic(pixels, own), [kernels.LANCZOS_REACH] * 4)
+        correction = functional.pad(result - self.cubic(pixels), [kernels.LANCZOS_REACH] * 4)
         moved = kernels.shift(correction, phase[0] - own[0], phase[1] - own[1])
         return moved.add_(self.cubic(pixels, phase))
 
@@ -75,7 +76,7 @@ class Upscaler(nn.Module):
         if not recipe.wrapper:
             return self._deep(trim(stack, MARGIN), None, mode, routes).float()
         kernel = self.filters[mode].clone()
-        kernel[:, : recipe.bands] += self._cubic_kernel((recipe.phase, recipe.phase), stack)
+        kernel[:, : recipe.bands] += self._cubic_kernel(self.phase, stack)
         subpixels = _filter(stack, kernel, recipe.bands)
         if not self.body:
             return subpixels
@@ -91,21 +92,22 @@ class Upscaler(nn.Module):
         routes: Tensor = self.classifier(trim(reflectance, MARGIN))
         return routes
 
-    def cubic(self, pixels: Tensor, phase: tuple[float, float]) -> Tensor:
-        subpixels = _filter(pixels, self._cubic_kernel(phase, pixels), self.recipe.bands)
+    def cubic(self, pixels: Tensor, phase: tuple[float, float] | None = None) -> Tensor:
+        subpixels = _filter(
+            pixels, self._cubic_kernel(phase or self.phase, pixels), self.recipe.bands
+        )
         return _shuffle(subpixels, self.recipe.scale)
 
     def fit_filter(
         self, batches: Iterable[tuple[Tensor, Tensor | None, Tensor]], mode: int
     ) -> None:
         """Fit one mode's linear path to batches of (pixels, pan, target)."""
-        phase, scale = (self.recipe.phase, self.recipe.phase), self.recipe.scale
         examples = (
             example
             for pixels, pan, target in batches
             for example in zip(
                 trim(_stack(pixels, pan), MARGIN - linear.REACH).cpu(),
-                functional.pixel_unshuffle(target - self.cubic(pixels, phase), scale).cpu(),
+                functional.pixel_unshuffle(target - self.cubic(pixels), self.recipe.scale).cpu(),
                 strict=True,
             )
         )

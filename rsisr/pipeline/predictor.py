@@ -167,7 +167,5 @@ class Predictor:
             pixels, pan = pixels * unit, None if pan is None else pan * unit
         result: Tensor = self.model(pixels, pan, classes, phase)
         if strength != 1:
-            result = self.model.cubic(pixels, phase or (self.recipe.phase,) * 2).lerp_(
-                result, strength
-            )
+            result = self.model.cubic(pixels, phase).lerp_(result, strength)
         return result if self.recipe.wrapper else result / unit

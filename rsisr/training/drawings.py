@@ -40,10 +40,10 @@ def _plot(points: NDArray[np.float64]) -> NDArray[np.uint8]:
 
 
 def draw_samples(model: Upscaler, images: Sequence[Batch]) -> bytes:
-    rows, phase = [], (model.recipe.phase, model.recipe.phase)
+    rows = []
     for image in images[:: -(-len(images) // _SAMPLES)]:
         height, width = (min(side, _SAMPLE_SIDE) for side in image.target.shape[-2:])
-        versions = model.cubic(image.pixels, phase), predict(model, image, False), image.target
+        versions = model.cubic(image.pixels), predict(model, image, False), image.target
         crops = [version[0, :, :height, :width].cpu().numpy() for version in versions]
         limits = pictures.stretch_limits(crops[-1])
         rows.append([pictures.to_rgb(c, limits).repeat(_ZOOM, 0).repeat(_ZOOM, 1) for c in crops])

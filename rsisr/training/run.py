@@ -154,10 +154,7 @@ class _Run:
         losses = {name: fmean(row[name] for row in state.unlogged) for name in terms}
         state.log.append({"step": float(state.step), **losses, **scores})
         state.unlogged = []
-        # No distance to the target rewards realism: by any, the weights nearest the start win.
-        is_best = (
-            bool(self.trainer.adversary) or state.best_score is None or merit > state.best_score
-        )
+        is_best = merit is None or state.best_score is None or merit > state.best_score
         if is_best:
             state.best_score = merit
         if not self.leads:

@@ -77,29 +77,29 @@ class Trainer:
         return dict(zip(terms, values[1:].tolist(), strict=True))
 
     @torch.no_grad()
-    def validate(self, images: Sequence[Batch]) -> tuple[dict[str, float], float]:
+    def validate(self, images: Sequence[Batch]) -> tuple[dict[str, float], float | None]:
         """Gains over cubic in dB, and the merit by which the best weights are chosen.
 
-        That is the mean gain, unless training is for perception: then it is the loss to the target.
+        That is the mean gain or, with a perceptual loss, the loss to the target. Adversarial
+        training has none: by any distance to the target, the weights nearest the start would win.
         """
         modes = {"val": False, "val_pan": True} if self.model.recipe.pan else {"val": False}
         results = {
             name: [predict(self.model, i, guided) for i in images] for name, guided in modes.items()
         }
         scores = {name: fmean(map(self._gain, images, found)) for name, found in results.items()}
-        if not (self.vgg or self.adversary):
-            return scores, fmean(scores.values())
-        terms = [
-            self._reference_terms(r, i.target) for r, i in zip(results["val"], images, strict=True)
-        ]
+        merit = fmean(scores.values())
         if self.vgg:
+            pairs = zip(results["val"], images, strict=True)
+            terms = [self._reference_terms(result, image.target) for result, image in pairs]
             scores["val_perceptual"] = fmean(float(each["perceptual"]) for each in terms)
-        return scores, -fmean(float(self._total(each)) for each in terms)
+            merit = -fmean(float(self._total(each)) for each in terms)
+        return scores, None if self.adversary else merit
 
     def _gain(self, image: Batch, result: Tensor) -> float:
         recipe, (rows, columns) = self.model.recipe, image.target.shape[-2:]
         border = min(_SCORE_BORDER * recipe.scale, min(rows, columns) // 4)
-        cubic = self.model.cubic(image.pixels, (recipe.phase, recipe.phase))[..., :rows, :columns]
+        cubic = self.model.cubic(image.pixels)[..., :rows, :columns]
         before, after = (
             trim(version - image.target, border).square().mean().item() + 1e-20
             for version in (cubic, result)
