@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from torch.nn import functional
 
 from rsisr.nets.kernels import gaussian_sampler
-from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
+from rsisr.nets.optics import BLUR_METRES, NOISE, PAN_BLUR_METRES, PAN_MIX, PAN_NOISE
 
 SCALE = 3
 FINE_METRES = 10.0
@@ -67,8 +67,9 @@ def _noisy(clean: Tensor, sigma: Tensor | float, random: Generator) -> Tensor:
 
 
 def random_sensor(count: int, random: Generator) -> Sensor:
-    """A sensor for each sample: most near the usual one, a third as far off as real scenes go."""
-    spread = torch.where(torch.rand(count, generator=random) < 1 / 3, 1.0, 0.3)
+    """A sensor for each sample: most near the measure's, a third as real scenes come."""
+    is_real = torch.rand(count, generator=random) < 1 / 3
+    spread = torch.where(is_real, 1.0, 0.3)
 
     def around(sigma: float, *shape: int) -> Tensor:
         draw = torch.randn(*shape, count, generator=random).clamp(-2.5, 2.5)
@@ -79,9 +80,9 @@ def random_sensor(count: int, random: Generator) -> Sensor:
     pan_mix = torch.tensor(PAN_MIX)[:, None] * (1 + around(0.12, 4)) + around(0.02, 4)
     return Sensor(
         blur=(usual.blur[0] * blur * around(0.04).exp(), usual.blur[1] * blur * around(0.04).exp()),
-        noise=usual.noise * around(0.7).exp(),
+        noise=torch.where(is_real, NOISE, usual.noise) * around(0.7).exp(),
         pan_blur=usual.pan_blur * around(0.17).exp(),
-        pan_noise=usual.pan_noise * around(0.5).exp(),
+        pan_noise=torch.where(is_real, PAN_NOISE, usual.pan_noise) * around(0.7).exp(),
         pan_shift=(around(2.0), around(2.0)),
         # Haze dims the pan band, which is top of atmosphere, by an amount that varies in a scene.
         pan_mix=(pan_mix * around(0.15).exp()).T.contiguous(),

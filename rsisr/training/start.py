@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rsisr.dataset.store import Manifest
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
-from rsisr.nets.recipe import Losses, Recipe
+from rsisr.nets.recipe import FastShape, Losses, Recipe
 from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Sampler, random_for
@@ -56,7 +56,7 @@ def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
     else:
         recipe = find_recipe(request.model or DEFAULT_MODEL)
     recipe = _fitted_to_data(request.applied_to(recipe), manifest)
-    if named and not _fits(named, recipe):
+    if named and not _fits(named, recipe, may_widen=True):
         raise TrainingError(
             f"{init}: these weights have another network, bands, scale or pan band than this run; "
             f"name their model, or pass --init {FROM_SCRATCH}"
@@ -64,11 +64,12 @@ def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
     if init is None and recipe.network:
         named = next((p for p in map(shipped_weights, model_names()) if _fits(p, recipe)), None)
     if named:
-        # Trained weights need no growth and no teacher, and a gentler rate.
+        # Trained weights need no growth, no teacher but themselves, and a gentler rate.
         rate = recipe.training.learning_rate
         is_stock = request.model is None or not Path(request.model).is_file()
         rate = min(rate, _FINE_TUNING_RATE) if is_stock else rate
-        plan = replace(recipe.training, growth=(), teacher=None, learning_rate=rate)
+        teacher = recipe.name if recipe.training.teacher == recipe.name else None
+        plan = replace(recipe.training, growth=(), teacher=teacher, learning_rate=rate)
         recipe = replace(recipe, training=plan)
     return recipe, named
 
@@ -109,8 +110,12 @@ def _weights_file(name: str) -> Path:
     return shipped_weights(name) if name in model_names() else Path(name)
 
 
-def _fits(weights: Path, wanted: Recipe) -> bool:
+def _fits(weights: Path, wanted: Recipe, may_widen: bool = False) -> bool:
     source = read_header(weights).recipe
+    old, new = source.network, wanted.network
+    if may_widen and isinstance(old, FastShape) and isinstance(new, FastShape):
+        widths = max(old.width, new.width), max(old.pan_width, new.pan_width)
+        source = replace(source, network=FastShape(*widths, old.depth))
     fields = ("network", "bands", "scale", "phase", "wrapper", "linear")
     same = all(getattr(source, field) == getattr(wanted, field) for field in fields)
     return same and source.pan >= wanted.pan
@@ -118,8 +123,11 @@ def _fits(weights: Path, wanted: Recipe) -> bool:
 
 def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: int) -> None:
     if weights:
-        # Not strict: the source may have a pan mode that this model lacks.
-        model.load_state_dict(load_model(weights).state_dict(), strict=False)
+        source = load_model(weights).state_dict()
+        for name, values in model.state_dict().items():
+            # In a wider network, the old channels start deaf to the new ones.
+            values[: len(source[name])] = 0
+            values[tuple(map(slice, source[name].shape))] = source[name]
     elif model.recipe.wrapper and model.recipe.linear:
         for mode in range(len(model.filters)):
             streams = (random_for(seed, index, 1) for index in range(_FILTER_BATCHES))

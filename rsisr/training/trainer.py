@@ -9,11 +9,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from rsisr.errors import TrainingError, UsageError
-from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.kernels import trim
 from rsisr.nets.recipe import ROUTES
 from rsisr.nets.vgg import load_vgg
-from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import MARGIN, Upscaler
 from rsisr.training.adversary import Adversary, in_units_of_detail
 from rsisr.training.batches import Batch, Sampler, random_for
@@ -21,8 +19,8 @@ from rsisr.training.losses import PIXEL_LOSSES
 from rsisr.training.optimizers import depth_share, learning_rate, make_optimizer
 from rsisr.training.perceptual import perceptual_distance
 from rsisr.training.ranks import Ranks
+from rsisr.training.teacher import Teacher
 
-_TEACHER_SHARE = 0.75
 _SCORE_BORDER = 6  # input pixels
 
 
@@ -37,10 +35,7 @@ class Trainer:
         self.learned = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = make_optimizer(self.learned or model.parameters(), plan)
         self.parts: dict[str, nn.Module | Optimizer] = {"model": model, "optimizer": self.optimizer}
-        self.teacher = None
-        if plan.teacher:
-            teacher = load_model(shipped_weights(plan.teacher))
-            self.teacher = teacher.for_inference(ranks.device, model.precision)
+        self.teacher = plan.teacher and Teacher(plan.teacher, ranks.device, model.precision)
         self.vgg = load_vgg(plan.backbone).to(ranks.device) if plan.losses.perceptual else None
         self.adversary = Adversary(model.recipe, ranks) if plan.losses.adversarial else None
         if self.adversary:
@@ -55,7 +50,7 @@ class Trainer:
         batch, routes = self._draw(step)
         # Convolutions see zeros past a patch's edge, so its rim is left out.
         result = trim(model(batch.pixels, batch.pan, routes), model.recipe.scale)
-        target = trim(self._target(batch), model.recipe.scale)
+        target = trim(batch.target, model.recipe.scale)
         terms = self._reference_terms(result, target)
         if self.adversary:
             with self._reduced_precision():
@@ -144,14 +139,11 @@ class Trainer:
             side = (self.sampler.side - 2 * MARGIN) // self.model.multiple
             routes = torch.randint(len(ROUTES), (len(batch.pixels), side, side), generator=random)
             routes = routes[ranks.rank :: ranks.count]
-        return batch.share(ranks.rank, ranks.count).to(ranks.device), routes
-
-    @torch.no_grad()
-    def _target(self, batch: Batch) -> Tensor:
-        """A teacher lacks the detail that cannot be predicted, and so its gradient noise."""
-        if self.teacher is None:
-            return batch.target
-        return batch.target.lerp(self.teacher(batch.pixels, batch.pan), _TEACHER_SHARE)
+        batch = batch.share(ranks.rank, ranks.count).to(ranks.device)
+        if self.teacher:
+            orientation = int(torch.randint(8, (), generator=random))
+            batch = batch._replace(target=self.teacher.target(batch, orientation))
+        return batch, routes
 
 
 @torch.no_grad()
