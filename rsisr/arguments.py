@@ -10,11 +10,18 @@ from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from rsisr.errors import UsageError
 
+Source = str | os.PathLike[str]  # a path or, where GDAL reads it, a URL
+OnProgress = Callable[[int, int], None]  # told how much is done, and of how much
+
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 # numpy's numbers serve as Python's do, and a path as its name.
 _ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, str: str | os.PathLike, Literal: str}
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
 
 
 def band_list(bands: Sequence[str | int] | None) -> Sequence[str | int] | None:

@@ -13,6 +13,7 @@ import rsisr
 # A package may import only those on the lines above it.
 LAYERS = [
     {"errors", "shipping", "pictures", "__version__"},
+    {"versioning"},
     {"arguments", "grids", "nets"},
     {"scenes", "output", "regrid"},
     {"matching"},

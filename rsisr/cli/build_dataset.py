@@ -2,63 +2,59 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
+from click import option
 
+import rsisr
+from rsisr.cli import parsing
+from rsisr.cli.parsing import PATH
 from rsisr.cli.terminal import complain, print_json, progress
 
 if TYPE_CHECKING:
     from rsisr.dataset.parts import Summary
 
 
-def build_dataset(
-    out: Annotated[Path, typer.Option("--out", "-o", help="The dataset's folder.")],
-    landsat: Annotated[
-        Path | None, typer.Option(help="A Landsat product, or a folder of them.")
-    ] = None,
-    sentinel2: Annotated[
-        Path | None,
-        typer.Option(help="A Sentinel-2 product, or a folder of them. Alone: simulate Landsat."),
-    ] = None,
-    images: Annotated[
-        Path | None, typer.Option(help="A folder of PNG, JPEG or TIFF images, to reduce instead.")
-    ] = None,
-    scale: Annotated[int | None, typer.Option(help="With --images: 2, 3, 4 or 8.")] = None,
-    max_days: Annotated[int, typer.Option(help="The most days between the two of a pair.")] = 15,
-    patch_size: Annotated[
-        int, typer.Option(help="The side of a pair's patches, in Landsat pixels.")
-    ] = 80,
-    seed: Annotated[int, typer.Option(help="Decides which ground is val and test.")] = 0,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace a dataset of other inputs or options.")
-    ] = False,
-    json: Annotated[bool, typer.Option("--json", help="Report in one line of JSON.")] = False,
-) -> None:
+@click.command("build-dataset", short_help="Make a training set.")
+@option("--out", "-o", type=PATH, required=True, metavar="DIR", help="The dataset's folder.")
+@option("--landsat", type=PATH, help="A Landsat product, or a folder of them.")
+@option(
+    "--sentinel2",
+    type=PATH,
+    help="A Sentinel-2 product, or a folder of them. Alone: simulate Landsat.",
+)
+@option("--images", type=PATH, help="A folder of PNG, JPEG or TIFF images, to reduce instead.")
+@option("--scale", type=int, metavar="N", help="With --images: 2, 3, 4 or 8.")
+@option(
+    "--max-days",
+    default=15,
+    metavar="N",
+    help="The most days between the two of a pair.",
+    show_default=True,
+)
+@option(
+    "--patch-size",
+    default=80,
+    metavar="N",
+    help="The side of a pair's patches, in Landsat pixels.",
+    show_default=True,
+)
+@option("--seed", default=0, metavar="N", help="Decides which ground is val and test.")
+@option("--overwrite", is_flag=True, help="Replace a dataset of other inputs or options.")
+@parsing.as_json
+def build_dataset(out: Path, as_json: bool, **given: Any) -> None:
     """Make a training set from Landsat and Sentinel-2, from Sentinel-2 alone, or from images.
 
     Run the same command again to resume.
     """
     import msgspec
 
-    from rsisr.dataset import build
-
     with progress("build-dataset", "patches") as report:
-        summary = build.build_dataset(
-            out,
-            landsat=landsat,
-            sentinel2=sentinel2,
-            images=images,
-            scale=scale,
-            max_days=max_days,
-            patch_size=patch_size,
-            seed=seed,
-            overwrite=overwrite,
-            progress=report,
-        )
+        summary = rsisr.build_dataset(out, progress=report, **given)
     for warning in summary.warnings:
         complain(f"warning: {warning}")
-    if json:
+    if as_json:
         print_json(msgspec.to_builtins(summary))
     else:
         print("\n".join(_lines(summary)))

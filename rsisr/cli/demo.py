@@ -1,9 +1,8 @@
 """`rsisr demo`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import rsisr
 from rsisr.cli import parsing
@@ -12,13 +11,18 @@ from rsisr.errors import OutputError
 from rsisr.shipping import shipped
 
 
-def demo(
-    out_dir: Annotated[Path, typer.Option("--out-dir", "--out", metavar="DIR")] = Path(
-        "rsisr-demo"
-    ),
-    model: Annotated[str, typer.Option(metavar="NAME", help="See `rsisr models`.")] = "fast",
-    overwrite: parsing.Overwrite = False,
-) -> None:
+@click.command(short_help="Upscale the bundled example.")
+@click.option(
+    "--out-dir",
+    "--out",
+    type=parsing.PATH,
+    default="rsisr-demo",
+    metavar="DIR",
+    help="Default: rsisr-demo.",
+)
+@click.option("--model", default="fast", metavar="NAME", help="See `rsisr models`.")
+@parsing.overwrite
+def demo(out_dir: Path, model: str, overwrite: bool) -> None:
     """Upscale the bundled Landsat-8 crop, and draw it before and after."""
     from rsisr.nets.catalog import read_header, shipped_weights
 

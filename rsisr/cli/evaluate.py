@@ -1,90 +1,65 @@
 """`rsisr evaluate`: its options, and its table."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option
+import click
+from click import option
 
-from rsisr.cli.parsing import Device, Json, Overwrite
+import rsisr
+from rsisr.cli import parsing
 from rsisr.cli.terminal import aligned, print_json
 from rsisr.errors import UsageError
 
 
+@click.command(short_help="Score a model or a result.")
+@click.argument("subject")
+@click.argument("compared", required=False, metavar="[REFERENCE]")
+@option(
+    "--reference", metavar="FILE", help="Score a result against this Sentinel-2 product or raster."
+)
+@option("--against-pan", is_flag=True, help="Score models against the scene's own pan band.")
+@option(
+    "--model",
+    "models",
+    multiple=True,
+    metavar="NAME",
+    help="A shipped model; repeat for several. Default: fast.",
+)
+@option(
+    "--weights",
+    type=parsing.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Trained weights; repeat for several.",
+)
+@option("--split", metavar="NAME", help="train, val or test. Default: test.")
+@option("--input", metavar="SCENE", help="The result's Landsat scene. Default: from its tags.")
+@option("--pan", metavar="FILE", help="The pan band, if the scene has none beside it.")
+@option("--bands", metavar="LIST", help="The result's bands to compare, or the scene's four.")
+@option(
+    "--reference-bands", metavar="LIST", help="The same bands in the reference, in the same order."
+)
+@option("--input-bands", metavar="LIST", help="The input's bands from which the result was made.")
+@option("--lpips/--no-lpips", default=True, help="Measure LPIPS, where it is installed.")
+@parsing.as_json
+@option(
+    "--report", type=parsing.PATH, metavar="FILE.html", help="Write a self-contained HTML page."
+)
+@parsing.overwrite
+@parsing.device
 def evaluate(
-    subject: Annotated[str, Argument(help="A dataset's folder, a result, or a Landsat scene.")],
-    compared: Annotated[
-        str | None, Argument(metavar="[REFERENCE]", help="The same as --reference.")
-    ] = None,
-    reference: Annotated[
-        str | None,
-        Option(metavar="FILE", help="Score a result against this Sentinel-2 product or raster."),
-    ] = None,
-    against_pan: Annotated[
-        bool, Option("--against-pan", help="Score models against the scene's own pan band.")
-    ] = False,
-    model: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="A shipped model; repeat for several. Default: fast."),
-    ] = None,
-    weights: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Trained weights; repeat for several.")
-    ] = None,
-    split: Annotated[
-        str | None, Option(metavar="NAME", help="train, val or test. Default: test.")
-    ] = None,
-    source: Annotated[
-        str | None,
-        Option(
-            "--input", metavar="SCENE", help="The result's Landsat scene. Default: from its tags."
-        ),
-    ] = None,
-    pan: Annotated[
-        str | None, Option(metavar="FILE", help="The pan band, if the scene has none beside it.")
-    ] = None,
-    bands: Annotated[
-        str | None,
-        Option(metavar="LIST", help="The result's bands to compare, or the scene's four."),
-    ] = None,
-    reference_bands: Annotated[
-        str | None,
-        Option(metavar="LIST", help="The same bands in the reference, in the same order."),
-    ] = None,
-    input_bands: Annotated[
-        str | None, Option(metavar="LIST", help="The input's bands from which the result was made.")
-    ] = None,
-    lpips: Annotated[bool, Option(help="Measure LPIPS, where it is installed.")] = True,
-    as_json: Json = False,
-    report: Annotated[
-        Path | None, Option(metavar="FILE.html", help="Write a self-contained HTML page.")
-    ] = None,
-    overwrite: Overwrite = False,
-    device: Device = "auto",
+    subject: str, compared: str | None, reference: str | None, as_json: bool, **given: Any
 ) -> None:
-    """Score a model or a result, beside cubic and the best linear filter."""
-    from rsisr.metrics import evaluation
+    """Score a model or a result, beside cubic and the best linear filter.
 
+    SUBJECT is a dataset's folder, a result, or a Landsat scene. REFERENCE is as --reference.
+    """
     if compared and reference:
         raise UsageError(f"{compared}: --reference names a reference too; give only one")
-    found = evaluation.evaluate(
-        subject,
-        reference or compared,
-        against_pan=against_pan,
-        models=model or (),
-        weights=weights or (),
-        split=split,
-        input=source,
-        pan=pan,
-        bands=bands,
-        reference_bands=reference_bands,
-        input_bands=input_bands,
-        lpips=lpips,
-        report=report,
-        overwrite=overwrite,
-        device=device,
-    )
+    found = rsisr.evaluate(subject, reference or compared, **given)
     if as_json:
         print_json(found.as_dict())
     else:
         print(found.title, "", aligned(found.rows()), "", *found.remarks, sep="\n")
-        if report:
+        if report := given["report"]:
             print(f"Report: {report}")

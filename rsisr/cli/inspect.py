@@ -1,19 +1,22 @@
 """`rsisr inspect`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import rsisr
 from rsisr.cli import parsing, terminal
 
 
-def inspect(
-    source: Annotated[str, typer.Argument(metavar="INPUT", help="Anything that upscale takes.")],
-    bands: parsing.Bands = None,
-    as_json: parsing.Json = False,
-) -> None:
-    """Show what is understood of a scene, and what upscaling it would cost."""
+@click.command(short_help="Show what is understood of a scene.")
+@click.argument("source", metavar="INPUT")
+@parsing.bands
+@parsing.as_json
+def inspect(source: str, bands: str | None, as_json: bool) -> None:
+    """Show what is understood of a scene, and what upscaling it would cost.
+
+    INPUT is anything that upscale takes.
+    """
     facts = rsisr.inspect(source, bands)
     if as_json:
         terminal.print_json(facts)

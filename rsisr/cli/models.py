@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import click
+
 from rsisr.cli import parsing, terminal
 
 
-def models(as_json: parsing.Json = False) -> None:
+@click.command()
+@parsing.as_json
+def models(as_json: bool) -> None:
     """List the models with their size, measured gain and speed."""
     from rsisr.nets.catalog import list_models
 

@@ -1,29 +1,28 @@
 """Options that several commands take, and the lists that users type."""
 
-from typing import Annotated
+from pathlib import Path
 
-import typer
+import click
 
 from rsisr.errors import UsageError
 
-Bands = Annotated[
-    str | None,
-    typer.Option(
-        metavar="LIST", help="Blue, green, red and NIR, by name or position from 1: 2,3,4,5."
-    ),
-]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
-Precision = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME", help="auto (bfloat16 where the hardware has it), float32 or bfloat16."
-    ),
-]
-Threads = Annotated[
-    int | None, typer.Option(metavar="N", help="Default: the cores that the process may use.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON on standard output.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+PATH = click.Path(readable=False, path_type=Path)  # the library makes the checks
+
+bands = click.option(
+    "--bands", metavar="LIST", help="Blue, green, red and NIR, by name or position from 1: 2,3,4,5."
+)
+device = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
+precision = click.option(
+    "--precision",
+    default="auto",
+    metavar="NAME",
+    help="auto (the fastest that keeps the accuracy), float32 or bfloat16.",
+)
+threads = click.option(
+    "--threads", type=int, metavar="N", help="Default: the cores that the process may use."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on standard output.")
+overwrite = click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 
 
 def number_list(text: str | None, option: str) -> list[float] | None:

@@ -17,7 +17,7 @@ def exit_on_signals() -> None:
         received.append(number)
         if len(received) > 1 or not _can_unwind(frame):
             os._exit(128 + number)
-        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+        raise SystemExit(128 + number)
 
     def on_unraisable(event: "sys.UnraisableHookArgs") -> None:
         """Python would print and drop a signal that arrived in a finalizer."""

@@ -5,87 +5,82 @@ import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
+from click import option
 
 from rsisr.cli import parsing, terminal
 from rsisr.cli.lists import read_list
+from rsisr.cli.parsing import PATH
 from rsisr.errors import UsageError
 
 if TYPE_CHECKING:
-    from rsisr.nets.recipe import Route
-    from rsisr.pipeline.options import GridName, Result, Units
+    from rsisr.pipeline.options import Result
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
+@click.command(short_help="Upscale Landsat scenes to 10 m.")
+@click.argument("inputs", nargs=-1, metavar="INPUT...")
+@option("--out", "-o", type=PATH, metavar="FILE", help="The GeoTIFF to write.")
+@option(
+    "--out-dir",
+    type=PATH,
+    metavar="DIR",
+    help="Write <stem>.tif for each input; --qa qa.tif then means <stem>_qa.tif.",
+)
+@option(
+    "--from-list", metavar="FILE", help="Read inputs from here, one a line; - is standard input."
+)
+@option("--model", metavar="NAME", help="See `rsisr models`. Default: fast.")
+@option("--weights", type=PATH, metavar="FILE", help="Weights that `rsisr train` wrote.")
+@parsing.bands
+@option("--pan", metavar="FILE", help="The 15 m band. Default: the product's own.")
+@option("--no-pan", is_flag=True, help="Use no pan band.")
+@option("--grid", metavar="NAME", help="sentinel2 (default) or native.")
+@option("--like", metavar="RASTER", help="Take this raster's grid.")
+@option("--mgrs", metavar="TILE", help="A Sentinel-2 tile such as 33UUP, or all.")
+@option("--bbox", metavar="W,S,E,N", help="Only this box, in degrees.")
+@option("--bbox-crs", metavar="CRS", help="The CRS of --bbox.")
+@option("--aoi", type=PATH, metavar="FILE", help="Only the polygons of this GeoJSON.")
+@option(
+    "--units", default="input", metavar="NAME", help="input (default), reflectance or sentinel2."
+)
+@option("--match", metavar="SENTINEL2", help="Take this scene's position, gain, offset and units.")
+@option("--mask-clouds", is_flag=True, help="Make cloud and its shadow nodata.")
+@option("--co", multiple=True, metavar="KEY=VALUE", help="A creation option; repeatable.")
+@option("--qa", type=PATH, metavar="FILE", help="Also write the QA band on the output grid.")
+@option("--preview", type=PATH, metavar="FILE", help="Also write a before-and-after PNG.")
+@option("--routes", type=PATH, metavar="FILE", help="Also write PCFI's class map.")
+@option("--route", metavar="NAME", help="Force PCFI to smooth, margin or texture.")
+@parsing.overwrite
+@option("--dry-run", is_flag=True, help="List the plan and write nothing.")
+@parsing.as_json
+@option("--scheduler", metavar="ADDRESS", help="Run the scenes on this Dask cluster.")
+@option("--tile-size", type=int, metavar="N", help="Input pixels. Default: the model's.")
+@option("--batch-size", type=int, metavar="N", help="Tiles that are predicted at once.")
+@parsing.threads
+@parsing.device
+@parsing.precision
 def upscale(
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="INPUT...", help="A .tar, folder, MTL, band file, stack or URL."),
-    ] = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", metavar="FILE", help="The GeoTIFF to write.")
-    ] = None,
-    out_dir: Annotated[
-        Path | None,
-        _option("DIR", "Write <stem>.tif for each input; --qa qa.tif then means <stem>_qa.tif."),
-    ] = None,
-    from_list: Annotated[
-        str | None, _option("FILE", "Read inputs from here, one a line; - is standard input.")
-    ] = None,
-    model: Annotated[str | None, _option("NAME", "See `rsisr models`. Default: fast.")] = None,
-    weights: Annotated[Path | None, _option("FILE", "Weights that `rsisr train` wrote.")] = None,
-    bands: parsing.Bands = None,
-    pan: Annotated[
-        str | None, _option("FILE", "The 15 m band. Default: the product's own.")
-    ] = None,
-    no_pan: Annotated[bool, typer.Option("--no-pan", help="Use no pan band.")] = False,
-    grid: Annotated[str | None, _option("NAME", "sentinel2 (default) or native.")] = None,
-    like: Annotated[str | None, _option("RASTER", "Take this raster's grid.")] = None,
-    mgrs: Annotated[str | None, _option("TILE", "A Sentinel-2 tile such as 33UUP, or all.")] = None,
-    bbox: Annotated[str | None, _option("W,S,E,N", "Only this box, in degrees.")] = None,
-    bbox_crs: Annotated[str | None, _option("CRS", "The CRS of --bbox.")] = None,
-    aoi: Annotated[Path | None, _option("FILE", "Only the polygons of this GeoJSON.")] = None,
-    units: Annotated[str, _option("NAME", "input (default), reflectance or sentinel2.")] = "input",
-    match: Annotated[
-        str | None, _option("SENTINEL2", "Take this scene's position, gain, offset and units.")
-    ] = None,
-    mask_clouds: Annotated[
-        bool, typer.Option("--mask-clouds", help="Make cloud and its shadow nodata.")
-    ] = False,
-    co: Annotated[list[str] | None, _option("KEY=VALUE", "A creation option; repeatable.")] = None,
-    qa: Annotated[
-        Path | None, _option("FILE", "Also write the QA band on the output grid.")
-    ] = None,
-    preview: Annotated[Path | None, _option("FILE", "Also write a before-and-after PNG.")] = None,
-    routes: Annotated[Path | None, _option("FILE", "Also write PCFI's class map.")] = None,
-    route: Annotated[
-        str | None, _option("NAME", "Force PCFI to smooth, margin or texture.")
-    ] = None,
-    overwrite: parsing.Overwrite = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the plan and write nothing.")
-    ] = False,
-    as_json: parsing.Json = False,
-    scheduler: Annotated[
-        str | None, _option("ADDRESS", "Run the scenes on this Dask cluster.")
-    ] = None,
-    tile_size: Annotated[int | None, _option("N", "Input pixels. Default: the model's.")] = None,
-    batch_size: Annotated[int | None, _option("N", "Tiles that are predicted at once.")] = None,
-    threads: parsing.Threads = None,
-    device: parsing.Device = "auto",
-    precision: parsing.Precision = "auto",
+    inputs: tuple[str, ...],
+    out: Path | None,
+    from_list: str | None,
+    pan: str | None,
+    no_pan: bool,
+    bbox: str | None,
+    as_json: bool,
+    scheduler: str | None,
+    **given: Any,
 ) -> None:
-    """Upscale Landsat to 10 m: one scene with --out, or any number with --out-dir."""
+    """Upscale Landsat to 10 m: one scene with --out, or any number with --out-dir.
+
+    An INPUT is a .tar, folder, MTL, band file, stack or URL.
+    """
     if pan and no_pan:
         raise UsageError("--pan and --no-pan exclude each other; give one")
-    if (out is None) == (out_dir is None):
+    if (out is None) == (given["out_dir"] is None):
         raise UsageError("give either --out FILE for one scene or --out-dir DIR for any number")
-    sources = [*(inputs or ()), *(read_list(from_list) if from_list else ())]
+    sources = [*inputs, *(read_list(from_list) if from_list else ())]
     if not sources:
         raise UsageError("no input; name a scene, or a list of them with --from-list")
     if out and len(sources) > 1:
@@ -101,34 +96,7 @@ def upscale(
     from rsisr.pipeline.options import Options
     from rsisr.pipeline.tasks import Task, batch_tasks
 
-    options = Options(
-        model=model,
-        weights=weights,
-        bands=bands,
-        pan=pan or not no_pan,
-        route=cast("Route | None", route),
-        grid=cast("GridName | None", grid),
-        like=like,
-        mgrs=mgrs,
-        bbox=parsing.number_list(bbox, "--bbox"),
-        bbox_crs=bbox_crs,
-        aoi=aoi,
-        units=cast("Units", units),
-        match=match,
-        mask_clouds=mask_clouds,
-        co=tuple(co or ()),
-        qa=qa,
-        routes=routes,
-        preview=preview,
-        out_dir=out_dir,
-        overwrite=overwrite,
-        dry_run=dry_run,
-        tile_size=tile_size,
-        batch_size=batch_size,
-        threads=threads,
-        device=device,
-        precision=precision,
-    )
+    options = Options(pan=pan or not no_pan, bbox=parsing.number_list(bbox, "--bbox"), **given)
     tasks = [Task(sources[0], out, options)] if out else batch_tasks(sources, options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding
@@ -149,7 +117,7 @@ def upscale(
         tally = ", ".join(f"{count} {status}" for status, count in sorted(statuses.items()))
         print(f"{len(tasks)} scenes: {tally}", file=sys.stderr)
     if statuses["failed"]:
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def print_summary(result: "Result") -> None:

@@ -1,8 +1,7 @@
 """Building a dataset: of real pairs, of Sentinel-2 alone, or of any images."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import msgspec
 import shapely
 from msgspec.structs import replace
 
-from rsisr.arguments import type_checked
+from rsisr.arguments import OnProgress, Source, no_progress, type_checked
 from rsisr.dataset import catalog
 from rsisr.dataset.browse import INDEX, SHEET, Entry, contact_sheet, geojson_index
 from rsisr.dataset.folder import Folder
@@ -33,25 +32,20 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "images": "Images, reduced bicubically",
 }
 
-PathLike = str | os.PathLike[str]
-
-# Told the patches looked at so far, and their total.
-Progress = Callable[[int, int], None]
-
 
 @type_checked
 def build_dataset(
-    out: PathLike,
+    out: Source,
     *,
-    landsat: PathLike | None = None,
-    sentinel2: PathLike | None = None,
-    images: PathLike | None = None,
+    landsat: Source | None = None,
+    sentinel2: Source | None = None,
+    images: Source | None = None,
     scale: int | None = None,
     max_days: int = 15,
     patch_size: int = 80,
     seed: int = 0,
     overwrite: bool = False,
-    progress: Progress = lambda done, total: None,
+    progress: OnProgress = no_progress,
 ) -> Summary:
     """Give `landsat` and `sentinel2`, `sentinel2` alone, or `images` and `scale`.
 
@@ -114,7 +108,7 @@ def _check_numbers(max_days: int, patch_size: int, seed: int) -> None:
 
 
 def _cut_all(
-    folder: Folder, jobs: Sequence[Job], progress: Progress
+    folder: Folder, jobs: Sequence[Job], progress: OnProgress
 ) -> tuple[list[Part], list[str]]:
     """A pair or file that fails gives an empty part and a message."""
     total = max(sum(job.candidates for job in jobs), 1)

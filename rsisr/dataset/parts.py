@@ -11,9 +11,9 @@ import shapely
 from numpy.typing import NDArray
 
 from rsisr.dataset.store import Item, Kind, Split
+from rsisr.grids.arrays import Values
 from rsisr.grids.footprint import LONLAT, footprint
 from rsisr.grids.grid import Grid
-from rsisr.scenes.rasters import Values
 from rsisr.scenes.scene import Scene
 
 REFLECTANCE_UNIT = 1e-4

@@ -5,8 +5,8 @@ from torch.nn import functional
 
 from rsisr.dataset.parts import Cause
 from rsisr.dataset.simulate import Sensor
+from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
-from rsisr.scenes.rasters import Values
 from rsisr.scenes.scene import Scene
 
 # Two clear views of unchanged ground differ by less than this reflectance plus this share of it.

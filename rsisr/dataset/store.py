@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from rsisr.errors import InputError
+from rsisr.versioning import decode_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
@@ -99,17 +100,10 @@ class Dataset:
             raise InputError(f"{path}: damaged shard ({error}); build the dataset again") from error
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 def _read_manifest(folder: Path) -> Manifest:
     try:
         text = (folder / MANIFEST).read_bytes()
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise InputError(f"{folder}: dataset format {version} is newer; upgrade rsisr")
-        return msgspec.json.decode(text, type=Manifest)
+        return decode_versioned(text, Manifest, FORMAT_VERSION, InputError, f"{folder}: dataset")
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(
             f"{folder}: not a whole dataset ({error}); make one with rsisr build-dataset"

@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+
+from rsisr.grids.arrays import Mask, enclosing
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 
@@ -32,3 +35,9 @@ def _spans(length: int, map_origin: float, tile_size: int, multiple: int) -> lis
         (max(start, first), min(start + tile_size, last))
         for start in range(-(-anchor % tile_size), length, tile_size)
     ]
+
+
+def occupied_part(box: Box, occupied: Mask, step: int) -> Box:
+    """The least of `box`, in steps from its corner, that holds every occupied pixel."""
+    rows, columns = (np.flatnonzero(occupied.any(axis)) // step for axis in (1, 0))
+    return enclosing(rows, columns).scaled(step).moved(box.top, box.left) & box

@@ -7,11 +7,11 @@ import torch
 
 from rsisr.errors import InputError
 from rsisr.grids.grid import Grid
+from rsisr.grids.mapping import PixelMap
 from rsisr.matching.shift import Alignment, align, detail, local_mean, moved
 from rsisr.matching.upsampling import is_upsampled
 from rsisr.matching.windows import Windows, fine_grid, sample_windows, shared_box
 from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
-from rsisr.regrid.mapping import PixelMap
 from rsisr.scenes.identity import identify, identify_tags
 from rsisr.scenes.locations import file_name
 from rsisr.scenes.scene import Layer, Scene

@@ -6,8 +6,8 @@ phase along every row. Measured pixels, however smooth, have no such symmetry.
 
 import numpy as np
 
+from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
-from rsisr.regrid.reading import Values
 from rsisr.scenes.scene import Layer
 
 _SIDE = 32

@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Mask, Readable, Values
 from rsisr.grids.box import Box
 from rsisr.grids.footprint import outline, part_on
 from rsisr.grids.grid import Grid, covering_box
 from rsisr.nets.kernels import gaussian_sampler
-from rsisr.regrid.reading import Mask, Readable, Regridded, Values
+from rsisr.regrid.reading import Regridded
 from rsisr.scenes.scene import Scene
 
 _SIDE = 48

@@ -5,7 +5,7 @@ from html import escape
 
 import numpy as np
 
-from rsisr.metrics.measures import Floats
+from rsisr.grids.arrays import Floats
 
 # Black for the first line, then Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#000", "#999", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")

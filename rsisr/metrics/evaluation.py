@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from rsisr.arguments import band_list, type_checked
+from rsisr.arguments import Source, band_list, type_checked
 from rsisr.dataset.store import SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.metrics.lpips import load_lpips
@@ -21,7 +21,6 @@ from rsisr.nets.hardware import choose_device
 from rsisr.output.publish import published
 from rsisr.scenes import open_layer, open_scene
 from rsisr.scenes.bands import Bands
-from rsisr.scenes.locations import Source
 
 _FORMS: dict[Form, tuple[str, set[str]]] = {
     "dataset": ("on a dataset", {"--model", "--weights", "--split"}),

@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rsisr.metrics.measures import Floats
+from rsisr.grids.arrays import Floats, Values
 from rsisr.metrics.windows import Window
 from rsisr.pictures import stretch_limits, to_rgb
-from rsisr.regrid.reading import Values
 from rsisr.scenes.sensors import COLOURS
 
 Picture = NDArray[np.uint8]

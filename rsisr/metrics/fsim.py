@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from rsisr.metrics.measures import PEAK, Floats
-from rsisr.regrid.reading import Mask, Values
+from rsisr.grids.arrays import Floats, Mask, Values
+from rsisr.metrics.measures import PEAK
 
 _WAVELENGTHS = (6, 12, 24, 48)
 _ORIENTATIONS = 4

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rsisr.errors import ModelError
+from rsisr.grids.arrays import Mask
 from rsisr.nets.vgg import Vgg, load_vgg
-from rsisr.regrid.reading import Mask
 
 SMALLEST_SIDE = 16  # four poolings leave one pixel of it
 _TAPS = ((1, 2), (2, 2), (3, 3), (4, 3), (5, 3))

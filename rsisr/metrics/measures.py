@@ -6,13 +6,10 @@ Each gives the values at the pixels where it is defined, so that windows can be 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
-from rsisr.regrid.reading import Mask, Values
-
-Floats = NDArray[np.floating]
+from rsisr.grids.arrays import Floats, Mask, Values
 
 PEAK = 1.0
 # Float32 resolves nothing finer, and a perfect result gets a PSNR that JSON can hold: 140 dB.

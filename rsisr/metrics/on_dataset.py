@@ -12,6 +12,7 @@ from torch import Tensor
 from rsisr.dataset.simulate import reduce_bicubic
 from rsisr.dataset.store import Dataset, Item, Manifest, Split
 from rsisr.errors import InputError, ModelError
+from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
 from rsisr.metrics.methods import check_fit
 from rsisr.metrics.results import CUBIC, LINEAR
@@ -21,7 +22,6 @@ from rsisr.metrics.windows import BORDER, CONTEXT, Window, divide, without_borde
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.wrapper import MARGIN, Upscaler
 from rsisr.pipeline.predictor import Predictor
-from rsisr.regrid.reading import Values
 from rsisr.scenes.sensors import COLOURS
 from rsisr.training.batches import Batch, whole_images
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Floats, Mask, Readable
 from rsisr.grids.box import Box
 from rsisr.matching.pan import fit_pan
 from rsisr.matching.windows import Clear, fine_grid, shared_box
-from rsisr.metrics.measures import Floats
 from rsisr.metrics.methods import check_fit, shipped_baselines
 from rsisr.metrics.results import CUBIC, Fit
 from rsisr.metrics.scoring import Trial
@@ -17,7 +17,7 @@ from rsisr.metrics.views import PAN_BLUR, Blurred, Calibrated, Mixed, Upscaled, 
 from rsisr.metrics.windows import BORDER, divide, sample, without_border
 from rsisr.nets.optics import PAN_MIX
 from rsisr.pipeline.predictor import Predictor
-from rsisr.regrid.reading import Mask, Readable, Regridded
+from rsisr.regrid.reading import Regridded
 from rsisr.scenes import Layer, Scene
 
 _WINDOW_SIDE = 256  # pan pixels

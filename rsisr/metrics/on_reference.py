@@ -5,9 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from rsisr.dataset.simulate import SCALE
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Mask, Readable
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
+from rsisr.grids.mapping import PixelMap
 from rsisr.matching.match import Match, NoMatchError, measure_match
 from rsisr.matching.windows import Clear, shared_box
 from rsisr.metrics.methods import shipped_baselines
@@ -16,13 +19,11 @@ from rsisr.metrics.results import Fit
 from rsisr.metrics.scoring import Trial
 from rsisr.metrics.views import LANDSAT_BLUR, Blurred, Calibrated, Mixed, Upscaled, read_windows
 from rsisr.metrics.windows import BORDER, divide, sample, without_border
-from rsisr.regrid.mapping import PixelMap
-from rsisr.regrid.reading import Mask, Readable, Regridded
+from rsisr.regrid.reading import Regridded
 from rsisr.scenes import Scene
 from rsisr.scenes.units import Magnitude, magnitude
 
 RESULT = "result"
-_SCALE = 3
 _WINDOW_SIDE = 384
 _FINEST_LANDSAT_METRES = 22.5
 _RESULT_BLUR_METRES = 8.0  # what a sharpened result still lacks of Sentinel-2
@@ -164,5 +165,5 @@ def _matched(raster: Readable, match: Match, truth: Calibrated) -> Calibrated:
 def _coarsened(grid: Grid) -> Grid:
     """Landsat's grid for a result on this one: its pixel centres lie on pixel corners."""
     transform = grid.shifted(-0.5, -0.5).transform
-    height, width = grid.height // _SCALE, grid.width // _SCALE
-    return Grid(grid.crs, transform @ transform.scale(_SCALE), height, width)
+    height, width = grid.height // SCALE, grid.width // SCALE
+    return Grid(grid.crs, transform @ transform.scale(SCALE), height, width)

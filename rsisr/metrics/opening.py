@@ -6,16 +6,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError, RsisrError
+from rsisr.pipeline.provenance import SOURCE_TAG
 from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2
 from rsisr.scenes.bands import Bands, find_colours, parse_band
 from rsisr.scenes.entries import ARCHIVE, SENTINEL2_METADATA
-from rsisr.scenes.locations import Source
 from rsisr.scenes.pixels import Pixels
 from rsisr.scenes.sensors import COLOURS, MSI
 from rsisr.scenes.stacks import Stack
-
-SOURCE_TAG = "RSISR_SOURCE"
 
 
 @dataclass(frozen=True)

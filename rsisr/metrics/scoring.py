@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Floats
 from rsisr.metrics import fsim, measures
 from rsisr.metrics.exhibits import Exhibit, true_colour
 from rsisr.metrics.lpips import SMALLEST_SIDE, Lpips
-from rsisr.metrics.measures import Floats
 from rsisr.metrics.results import CUBIC, MEASURES, Evaluation, Fit, Form, Scores
 from rsisr.metrics.windows import Window
 from rsisr.regrid.reading import fill_gaps

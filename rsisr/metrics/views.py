@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from rsisr.dataset.simulate import Sensor
+from rsisr.grids.arrays import Floats, Mask, Readable, Values
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
-from rsisr.metrics.measures import Floats
+from rsisr.grids.mapping import PixelMap
 from rsisr.metrics.windows import CONTEXT, Window
 from rsisr.nets.kernels import gaussian_sampler
 from rsisr.pipeline.predictor import Predictor
-from rsisr.regrid.mapping import PixelMap
-from rsisr.regrid.reading import Mask, Readable, Regridded, Values, read_filled
+from rsisr.regrid.reading import Regridded, read_filled
 from rsisr.scenes import QualityLayer, Scene
 
 # Each sensor's Gaussian in its own pixels, which makes it fit any pixel size.

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
-from rsisr.regrid.reading import Mask, Values
 
 BORDER = 6  # input pixels that no score counts: every method has to guess there
 CONTEXT = 24  # input pixels around a window that a model is shown

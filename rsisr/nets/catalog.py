@@ -3,19 +3,23 @@
 import hashlib
 import math
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from safetensors import SafetensorError, safe_open
 
 from rsisr.errors import ModelError, UsageError
-from rsisr.nets.recipe import Recipe, read_recipe
+from rsisr.nets.recipe import FastShape, Recipe, read_recipe
 from rsisr.shipping import shipped
+from rsisr.versioning import decode_versioned
 
 FORMAT_VERSION = 1
 HEADER_KEY = "rsisr"
 DEFAULT_MODEL = "fast"
 SPEED = "pixels_per_second"  # the score that holds input pixels a second, end to end, on two cores
+
+# By mode, layer and channel: the largest values seen on training data, for 8-bit inference.
+Peaks = list[list[list[Annotated[float, msgspec.Meta(ge=0, le=1e30)]]]]
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -25,11 +29,16 @@ class Header(msgspec.Struct, frozen=True):
     parameters: int = 0  # at inference, with every branch folded
     # PSNR gains over cubic in dB, keyed `<split>` and `<split>_pan`; other measures by their names.
     scores: dict[str, float] = {}
+    peaks: Peaks = []
     format_version: int = FORMAT_VERSION
 
-
-class _Versioned(msgspec.Struct):
-    format_version: int
+    def __post_init__(self) -> None:
+        shape, wanted = self.recipe.network, []
+        if isinstance(shape, FastShape) and shape.depth > 1:
+            widths = [shape.width, shape.pan_width][: 1 + self.recipe.pan]
+            wanted = [[width] * (shape.depth - 1) for width in widths]
+        if self.peaks and [list(map(len, layers)) for layers in self.peaks] != wanted:
+            raise ValueError("the peaks do not fit the network")
 
 
 def model_names() -> list[str]:
@@ -72,9 +81,7 @@ def read_header(path: Path) -> Header:
             text = (file.metadata() or {}).get(HEADER_KEY)
         if text is None:
             raise ModelError(f"{path}: not rsisr weights; use a file that rsisr train wrote")
-        if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
-            raise ModelError(f"{path}: weights format {version} is newer; upgrade rsisr")
-        return msgspec.json.decode(text, type=Header)
+        return decode_versioned(text, Header, FORMAT_VERSION, ModelError, f"{path}: weights")
     except (OSError, SafetensorError, msgspec.DecodeError) as error:
         raise ModelError(
             f"{path}: unreadable weights ({error}); use a .safetensors file that rsisr train wrote"

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rsisr.nets.body import Body, Foldable, conv3
+from rsisr.nets.catalog import Peaks
+from rsisr.nets.integer import IntegerChain
 from rsisr.nets.recipe import FastShape
 
 
@@ -33,11 +35,18 @@ class FastBody(Body):
         super().__init__()
         self.widths = [shape.width, shape.pan_width][: len(channels)]
         self.halo = shape.depth
+        self.peaks: Peaks = []  # without them, it runs in floats
         self.chains = nn.ModuleList(map(partial(_chain, shape.depth), channels, self.widths))
 
     def forward(self, image: Tensor, mode: int, routes: Tensor | None = None) -> Tensor:
         features: Tensor = self.chains[mode](image)
         return features
+
+    def quantize(self) -> None:
+        """Go over to 8-bit integers, once folded."""
+        for mode, peaks in enumerate(self.peaks):
+            convs = [part for part in self.chains[mode].children() if isinstance(part, nn.Conv2d)]
+            self.chains[mode] = IntegerChain(convs, torch.tensor(peaks))
 
 
 def _chain(depth: int, channels: int, width: int) -> nn.Sequential:

@@ -2,6 +2,9 @@
 
 import math
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -10,6 +13,9 @@ from rsisr.errors import ModelError, UsageError
 
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _SPELLINGS = {"fp32": "float32", "bf16": "bfloat16"}
+
+_lowering = threading.Lock()
+_lowered_from: list[int] = []
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -43,6 +49,27 @@ def _has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     features = torch.cpu.get_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def use_threads(count: int) -> None:
+    """For this thread's operations, and those of threads that have yet to make one."""
+    torch.get_num_threads()  # or torch's set-up on this thread's first operation would undo it
+    torch.set_num_threads(count)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small tensors gain nothing from more, and idle ones spin on cores that others need."""
+    with _lowering:
+        # While another scene has lowered it, torch no longer knows the caller's setting.
+        before = _lowered_from[0] if _lowered_from else torch.get_num_threads()
+        _lowered_from.append(before)
+        use_threads(1)
+    try:
+        yield
+    finally:
+        with _lowering:
+            torch.set_num_threads(_lowered_from.pop())
 
 
 def usable_cores(

@@ -4,6 +4,6 @@
 BLUR_METRES = 13.5
 PAN_BLUR_METRES = 7.0
 # Reflectance, as benchmarks/sensor.py finds it on calm water.
-NOISE = 0.00025
-PAN_NOISE = 0.0003
+NOISE = 0.00027
+PAN_NOISE = 0.0004
 PAN_MIX = (0.08, 0.5, 0.42, 0.0)  # of blue, green, red and NIR

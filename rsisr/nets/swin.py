@@ -1,5 +1,7 @@
 """Swin layers with N-Gram context, which both papers use, on [batch, rows, columns, width]."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,6 +9,7 @@ from torch.nn import functional
 from rsisr.nets.body import zeroed
 
 _CACHED_VALUES = 300_000
+_FEW_TOKENS = 4
 
 
 def partition(image: Tensor, window: int) -> Tensor:
@@ -24,16 +27,24 @@ def convolve(layer: nn.Module, image: Tensor) -> Tensor:
 
 
 class Dense(nn.Linear):
-    """For float32 on a CPU, torch picks MKL, which runs at half of oneDNN's speed on AMD."""
+    """Inference on a CPU goes to oneDNN, which fuses GELU, and on AMD is twice as fast as MKL."""
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        on_mkl = tokens.is_cpu and tokens.dtype == torch.float32 and not self.training
-        if not (on_mkl and torch.backends.mkldnn.is_available()):
-            return functional.linear(tokens, self.weight, self.bias)
-        image = tokens.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
-        kernel = self.weight[..., None, None]
-        result = torch.mkldnn_convolution(image, kernel, self.bias, (0, 0), (1, 1), (1, 1), 1)
-        return result.permute(0, 2, 3, 1).reshape(*tokens.shape[:-1], -1)
+    def forward(self, tokens: Tensor, gelu: bool = False) -> Tensor:
+        if self.training or not (tokens.is_cpu and _onednn_takes(tokens.dtype)):
+            plain = super().forward(tokens)
+            return functional.gelu(plain) if gelu else plain
+        after, form = ("gelu", "none") if gelu else ("none", "")
+        fused: Tensor = torch.ops.mkldnn._linear_pointwise(
+            tokens, self.weight, self.bias, after, [], form
+        )
+        return fused
+
+
+@cache
+def _onednn_takes(dtype: torch.dtype) -> bool:
+    return bool(torch.backends.mkldnn.is_available()) and (
+        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
 class WindowAttention(nn.Module):
@@ -67,17 +78,24 @@ class WindowAttention(nn.Module):
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-    """Fused attention, but for two cases in which the CPU's kernel is the slower way.
+    """Fused attention, but where the CPU's kernel is the slower way.
 
-    It has no gradient for a bias, and on heads this narrow it loses time in bfloat16.
+    It has no gradient for a bias, and loses time in bfloat16 and on a handful of tokens.
     """
-    if query.is_cuda:
+    is_plain = query.dtype == torch.float32 and not bias.requires_grad
+    scale, tokens = query.shape[-1] ** -0.5, query.shape[-2]
+    if query.is_cuda or (is_plain and tokens > _FEW_TOKENS):
         return functional.scaled_dot_product_attention(query, key, value, bias)
-    if bias.requires_grad or (query.dtype == torch.bfloat16 and query.shape[2] > 32):
-        scores = ((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias)
-        return torch.softmax(scores, -1) @ value
-    parts = query.float(), key.float(), value.float(), bias.float()
-    return functional.scaled_dot_product_attention(*parts).to(query.dtype)
+    if tokens > _FEW_TOKENS:
+        # Keys run down, since a softmax across rows needs no reduction inside a vector.
+        scores: Tensor = (key @ (query * scale).mT).add_(bias.mT.contiguous())
+        return scores.softmax(-2).mT @ value
+    # Windows go last, so that the loops are long. In bfloat16 their number would change the sums.
+    query, key, columns, bias = (
+        x.movedim(0, -1).contiguous().float() for x in (query, key, value, bias)
+    )
+    weights = torch.softmax((query[:, :, None] * key[:, None]).sum(3) * scale + bias, 2)
+    return (weights[:, :, :, None] * columns[:, None]).sum(2).movedim(-1, 0).to(value.dtype)
 
 
 class NGramContext(nn.Module):
@@ -165,8 +183,9 @@ class SwinLayer(nn.Module):
         if torch.is_grad_enabled():
             result: Tensor = self.mlp(image) + image
             return result
+        norm, widen, _, narrow = self.mlp
         for rows in _strips(image):
-            image[:, rows].add_(self.mlp(image[:, rows]))
+            image[:, rows].add_(narrow(widen(norm(image[:, rows]), gelu=True)))
         return image
 
 

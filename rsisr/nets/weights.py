@@ -10,6 +10,7 @@ import torch
 from rsisr.errors import ModelError
 from rsisr.nets.body import fold
 from rsisr.nets.catalog import HEADER_KEY, Header, read_header
+from rsisr.nets.fast import FastBody
 from rsisr.nets.wrapper import Upscaler
 
 
@@ -35,11 +36,11 @@ def encode_weights(model: Upscaler, header: Header) -> bytes:
 
 def load_model(path: Path) -> Upscaler:
     """The model of a weights file, in float32 on the CPU and ready to be trained further."""
-    recipe = read_header(path).recipe
+    header = read_header(path)
     tensors = safetensors.torch.load_file(path)
     try:
         with torch.random.fork_rng(devices=[]):
-            model = Upscaler(recipe)
+            model = Upscaler(header.recipe)
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise ModelError(
@@ -47,4 +48,6 @@ def load_model(path: Path) -> Upscaler:
         ) from error
     if not all(value.isfinite().all() for value in model.state_dict().values()):
         raise ModelError(f"{path}: the weights hold NaN or infinity; get the file again")
+    if isinstance(model.body, FastBody):
+        model.body.peaks = header.peaks
     return model

@@ -113,11 +113,15 @@ class Upscaler(nn.Module):
         )
         self.filters[mode].copy_(linear.fit_correction(examples, self.recipe.bands))
 
-    def for_inference(self, device: torch.device, precision: torch.dtype) -> "Upscaler":
+    def for_inference(
+        self, device: torch.device, precision: torch.dtype, integers: bool = False
+    ) -> "Upscaler":
         """Fold, freeze and cast in place. Cubic and the linear path stay in float32."""
         fold(self)
         self.eval().requires_grad_(False).to(device)
         self.precision = precision
+        if integers and isinstance(self.body, FastBody):
+            self.body.quantize()
         for part in (self.body, self.heads):
             for parameter in part.parameters() if part else ():
                 layout = torch.channels_last if parameter.ndim == 4 else torch.preserve_format

@@ -1,6 +1,7 @@
 """Laying compressed blocks out as a Cloud Optimized GeoTIFF: every directory, then the data."""
 
 import io
+import os
 import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ _PROMISES = (
 _GHOST_AREA = b"GDAL_STRUCTURAL_METADATA_SIZE=%06d bytes\n%b" % (len(_PROMISES), _PROMISES)
 _LEADER = struct.Struct("<I")
 _TRAILER_BYTES = 4
+_BLOCKS_BETWEEN_HINTS = 8
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,17 @@ class Layout:
     def write(self, path: Path, read: Callable[[Block], bytes], bigtiff: bool) -> None:
         directories = self._directories(bigtiff) if bigtiff else self._classic_directories
         offsets, length = self._places(len(directories))
+        written = {}
         with path.open("wb") as file:
             file.write(self._filled_in(directories, offsets))
-            for block in self.pyramid.in_file_order():
+            for count, block in enumerate(self.pyramid.in_file_order(), 1):
                 data = read(block)
+                written[block] = file.tell() + _LEADER.size, len(data)
                 file.writelines((_LEADER.pack(len(data)), data, data[-_TRAILER_BYTES:]))
-        self._check(path, length)
+                if count % _BLOCKS_BETWEEN_HINTS == 0 and hasattr(os, "posix_fadvise"):
+                    # The disk starts now, and gigabytes do not push all else out of the cache.
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self._check(path, length, written)
 
     @cached_property
     def _classic_directories(self) -> bytes:
@@ -103,16 +110,12 @@ class Layout:
                 page.aspage().tags["TileOffsets"].overwrite(starts)
         return buffer.getvalue()
 
-    def _check(self, path: Path, length: int) -> None:
-        """Follow the file's own index: each block must be framed where the index says it is."""
+    def _check(self, path: Path, length: int, written: Mapping[Block, tuple[int, int]]) -> None:
+        """The file's own index must give the start and the size with which each block went out."""
         if path.stat().st_size != length:
             raise OSError("the file came out with the wrong length")
-        with tifffile.TiffFile(path) as tiff, path.open("rb", buffering=0) as file:
-            for page in tiff.pages:
-                for offset, size in zip(page.dataoffsets, page.databytecounts, strict=True):
-                    file.seek(offset - _LEADER.size)
-                    leader = file.read(_LEADER.size)
-                    file.seek(offset + size - _TRAILER_BYTES)
-                    tail, trailer = file.read(_TRAILER_BYTES), file.read(_TRAILER_BYTES)
-                    if leader != _LEADER.pack(size) or tail != trailer:
-                        raise OSError("a block is not where the file's index says")
+        with tifffile.TiffFile(path) as tiff:
+            for level, page in enumerate(tiff.pages):
+                indexed = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+                if indexed != [written[block] for block in self.pyramid.blocks(level)]:
+                    raise OSError("a block is not where the file's index says")

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rsisr.arguments import type_checked
+from rsisr.arguments import OnProgress, Source, no_progress, type_checked
 from rsisr.pipeline.batch import Results, run_tasks
 from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import OnProgress, Options, Result, Source, no_progress
+from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.tasks import batch_tasks
 from rsisr.pipeline.weights import Weights
 

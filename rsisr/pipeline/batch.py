@@ -7,10 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from rsisr.arguments import OnProgress, no_progress
 from rsisr.errors import ModelError, RsisrError, UsageError
 from rsisr.output.publish import output_errors
 from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import OnProgress, Result, no_progress
+from rsisr.pipeline.options import Result
 from rsisr.pipeline.plan import check_options
 from rsisr.pipeline.tasks import Task
 from rsisr.pipeline.weights import Weights

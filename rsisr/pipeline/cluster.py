@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from rsisr.arguments import no_progress
 from rsisr.errors import RsisrError, UsageError
 from rsisr.pipeline.batch import FATAL, Results, attempt, failure
-from rsisr.pipeline.options import Options, Result, no_progress
+from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.tasks import Task
 from rsisr.pipeline.weights import Weights
 

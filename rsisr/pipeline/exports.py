@@ -14,11 +14,11 @@ from affine import Affine
 from rasterio.crs import CRS
 from rasterio.warp import transform
 
+from rsisr.grids.arrays import Mask, Readable, Values, containing, enclosing, look_up, read_at
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.lattice import UTM_NORTH
-from rsisr.regrid.mapping import PixelMap
-from rsisr.regrid.reading import Mask, Readable, Values, containing, look_up
+from rsisr.grids.mapping import PixelMap
 from rsisr.scenes import QualityLayer, Scene
 
 # The share of the correction that does best on simulated exports that cannot be put back.
@@ -128,18 +128,15 @@ class _PutBack:
         rows, columns = (
             containing(p).clip(0, n - 1) for p, n in zip(positions, whole.shape, strict=True)
         )
-        held = Box(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
-        values, known = self.raster.read(held)
-        rows, columns = np.broadcast_arrays(rows - held.top, columns - held.left)
-        valid = known[rows, columns]
+        picked, valid = read_at(self.raster.read, rows, columns)
         for places, size, step in zip(positions, whole.shape, self.mapping.steps, strict=True):
             # A pixel that only overlaps the raster's edge takes the edge.
             valid &= np.abs(places - size / 2) < size / 2 + 0.6 * step
-        picked = values[..., rows, columns]
         if self.interpolates:
             # Where the nearest pixel came from another one, this one was never exported.
+            held = enclosing(rows, columns)
             down, across = (
-                look_up(containing(p), rows, columns)
+                look_up(containing(p), rows - held.top, columns - held.left)
                 for p in np.broadcast_arrays(*self.inverse.positions(held))
             )
             y, x = np.ogrid[around.top : around.bottom, around.left : around.right]

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError, ModelError
+from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
 from rsisr.matching.pan import fit_pan
 from rsisr.nets import kernels
 from rsisr.nets.recipe import Recipe
-from rsisr.pipeline.options import Source
 from rsisr.pipeline.provenance import public_name
-from rsisr.regrid.reading import Mask, Regridded, Values, read_filled
+from rsisr.regrid.reading import Regridded, read_filled
 from rsisr.scenes import Scene, open_layer
 
 _FADE = 2  # toward a hole, the guided result fades out over twice this many pixels

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rsisr.arguments import band_list, type_checked
+from rsisr.arguments import Source, band_list, type_checked
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tiles
 from rsisr.nets.catalog import DEFAULT_MODEL, SPEED, model_names, read_header, shipped_weights
-from rsisr.pipeline.options import Source
 from rsisr.pipeline.targets import check_pixel_size, own_target
 from rsisr.scenes import Scene, open_scene
 from rsisr.scenes.locations import file_name

@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rsisr.arguments import OnProgress, Source, no_progress
 from rsisr.errors import InputError
 from rsisr.nets.recipe import ROUTES
 from rsisr.output.publish import clear_leftovers
-from rsisr.pipeline.options import OnProgress, Options, Result, Source, no_progress
+from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.plan import Deliverable, check_routes, has_routes, open_input, plan_deliverables
 from rsisr.pipeline.provenance import JOB_TAG, job_id, made_by, result_tags
 from rsisr.pipeline.weights import Weights
@@ -82,31 +83,33 @@ class _Making:
         progress: OnProgress,
         turn: AbstractContextManager[object],
     ) -> None:
+        from rsisr.nets.hardware import one_thread
         from rsisr.pipeline.preparation import open_writers, prepare
-        from rsisr.pipeline.render import Renderer
+        from rsisr.pipeline.render import render
+        from rsisr.pipeline.tiling import Tiling
 
         options, tags = self._options, self._tags
-        with ExitStack() as closing, ExitStack() as holding_turn:
+        with one_thread(), ExitStack() as closing, ExitStack() as holding_turn:
             inputs = prepare(self._scene, options, predictor.recipe, closing, self.notes, tags)
-            renderers = []
+            tilings = []
             for deliverable in deliverables:
-                renderer = Renderer(inputs, deliverable.target, predictor, options)
-                if not renderer.has_pixels():
+                tiling = Tiling(inputs, deliverable.target, predictor, options)
+                if not tiling.has_pixels():
                     if deliverable.target.suffix:
                         self.empty.add(deliverable.paths["result"])
                         continue
                     self.notes["warning"] = "no valid pixel of the scene lies on this grid"
-                renderers.append((deliverable, renderer))
+                tilings.append((deliverable, tiling))
             asked = time.perf_counter()
             holding_turn.enter_context(turn)
             self.waited = time.perf_counter() - asked
-            for deliverable, renderer in renderers:
+            for deliverable, tiling in tilings:
                 if not options.overwrite and self._made_meanwhile(deliverable):
                     continue
                 with ExitStack() as writing:
-                    writers = open_writers(renderer, deliverable, tags, writing)
-                    self.routes += renderer.run(writers, progress)
-                    if renderer is renderers[-1][1]:
+                    writers = open_writers(tiling, deliverable, tags, writing)
+                    self.routes += render(tiling, writers, progress)
+                    if tiling is tilings[-1][1]:
                         holding_turn.close()
                     # The result comes last: once it is there, so is the rest.
                     for writer in reversed(writers.values()):

@@ -1,27 +1,21 @@
 """What a user can ask of an upscale, and what comes back. Nothing heavy is imported."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from rsisr.arguments import band_list, check_types
+from rsisr.arguments import Source, band_list, check_types
 from rsisr.errors import UsageError
 from rsisr.nets.recipe import ROUTES, Route
 
-Source = str | os.PathLike[str]
 GridName = Literal["sentinel2", "native"]
 Units = Literal["input", "reflectance", "sentinel2"]
-OnProgress = Callable[[int, int], None]  # input pixels done, and in all
 
 LARGEST_TILE = 4096
 INPUT_FILES = ("pan", "like", "aoi", "match", "weights")
 EXTRA_OUTPUTS = ("qa", "routes", "preview")
-
-
-def no_progress(done: int, total: int) -> None:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from rsisr.grids.arrays import Floats, Indices, Mask, containing, enclosing, look_up
 from rsisr.grids.box import Box
 from rsisr.grids.grid import EDGE_NOISE, Grid
+from rsisr.grids.mapping import PixelMap
 from rsisr.nets.recipe import Recipe
 from rsisr.regrid.interpolate import interpolate, reach
-from rsisr.regrid.mapping import Floats, PixelMap
-from rsisr.regrid.reading import Mask, containing, look_up
-
-Indices = NDArray[np.intp]
 
 
 class Piece(NamedTuple):
@@ -62,8 +60,7 @@ class Placement:
         )
         if not (rows.size and columns.size):
             return Box(0, 0, 0, 0)
-        exact = Box(int(rows[0]), int(columns[0]), int(rows[-1]) + 1, int(columns[-1]) + 1)
-        return exact.moved(box.top, box.left)
+        return enclosing(rows, columns).moved(box.top, box.left)
 
     def piece(self, core: Box, box: Box) -> Piece:
         positions = self.mapping.positions(box)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError, OutputError, UsageError
 from rsisr.nets.recipe import PcfiShape, Recipe
 from rsisr.output.creation import parse_creation_options
 from rsisr.output.publish import require_folder
-from rsisr.pipeline.options import INPUT_FILES, Options, Source
+from rsisr.pipeline.options import INPUT_FILES, Options
 from rsisr.pipeline.provenance import made_by
 from rsisr.pipeline.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2

@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rsisr.errors import ModelError
+from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
+from rsisr.nets import integer
 from rsisr.nets.catalog import digest, find_weights
 from rsisr.nets.hardware import choose_device, choose_precision
 from rsisr.nets.kernels import trim
@@ -21,8 +23,6 @@ from rsisr.nets.pcfi.classifier import UNUSED
 from rsisr.nets.recipe import ROUTES, Route
 from rsisr.nets.weights import load_model
 from rsisr.nets.wrapper import MARGIN, Upscaler
-
-Values = NDArray[np.float32]
 
 _GPU_BATCH = 8
 
@@ -49,7 +49,9 @@ class Predictor:
         self, model: Upscaler, device: str = "auto", precision: str = "auto", sha256: str = ""
     ) -> None:
         self.device = choose_device(device)
-        self.model = model.for_inference(self.device, choose_precision(precision, self.device))
+        integers = precision == "auto" and self.device.type == "cpu" and integer.has_kernels()
+        self.arithmetic = choose_precision(precision, self.device), integers
+        self.model = model.for_inference(self.device, *self.arithmetic)
         self.recipe, self.name, self.sha256 = model.recipe, model.recipe.name, sha256
         self.on_gpu = self.device.type == "cuda"
         # A router's patches are small, so it gains from pooling those of several tiles.

@@ -13,7 +13,8 @@ from rsisr.pipeline.guidance import find_guide
 from rsisr.pipeline.options import Options
 from rsisr.pipeline.plan import Deliverable, Product, open_match
 from rsisr.pipeline.provenance import public_name
-from rsisr.pipeline.render import NO_ROUTE, Inputs, Renderer
+from rsisr.pipeline.render import NO_ROUTE
+from rsisr.pipeline.tiling import Inputs, Tiling
 from rsisr.scenes import Scene
 
 _ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
@@ -63,23 +64,23 @@ def prepare(
 
 
 def open_writers(
-    renderer: Renderer, deliverable: Deliverable, tags: dict[str, str], closing: ExitStack
+    tiling: Tiling, deliverable: Deliverable, tags: dict[str, str], closing: ExitStack
 ) -> dict[Product, CogWriter]:
-    predictor, creation = renderer.predictor, parse_creation_options(renderer.options.co)
+    predictor, creation = tiling.predictor, parse_creation_options(tiling.options.co)
     # Finished blocks are taken up only by a run that would compute the very same ones.
-    key = repr((tags, predictor.device.type, predictor.model.precision))
-    boxes = [tile.box for tile in renderer.tiles]
+    key = repr((tags, predictor.device.type, predictor.arithmetic))
+    boxes = [tile.box for tile in tiling.tiles]
     writers = {}
     for product, path in deliverable.paths.items():
-        spec, replaces = _spec(product, renderer, tags), path in deliverable.replaceable
+        spec, replaces = _spec(product, tiling, tags), path in deliverable.replaceable
         writers[product] = closing.enter_context(
             CogWriter(path, spec, boxes, creation, key, replaces)
         )
     return writers
 
 
-def _spec(product: Product, renderer: Renderer, tags: dict[str, str]) -> RasterSpec:
-    grid, scene, encoding = renderer.target.grid, renderer.inputs.scene, renderer.inputs.encoding
+def _spec(product: Product, tiling: Tiling, tags: dict[str, str]) -> RasterSpec:
+    grid, scene, encoding = tiling.target.grid, tiling.inputs.scene, tiling.inputs.encoding
     if product == "routes":
         legend = {f"CLASS_{index}": route for index, route in enumerate(ROUTES)}
         return RasterSpec(

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from rsisr import pictures
+from rsisr.grids.arrays import containing, read_at
 from rsisr.grids.box import Box
+from rsisr.grids.mapping import PixelMap
 from rsisr.nets.recipe import Recipe
 from rsisr.output.publish import published
-from rsisr.regrid.mapping import PixelMap
-from rsisr.regrid.reading import Regridded, containing, look_up
+from rsisr.regrid.reading import Regridded
 from rsisr.scenes import Scene, open_raster
 
 _SHAPE = 240, 240  # output pixels
@@ -24,13 +25,8 @@ def write_preview(scene: Scene, result: Path, path: Path, recipe: Recipe) -> Non
         mapping = PixelMap(scene.grid, raster.grid)
         box = _busiest(raster, mapping.target_box(scene.grid.box) & raster.grid.box)
         after, valid = raster.read(box)
-    held = mapping.source_box(box).padded(1)
-    rows, columns = (
-        containing(axis) - start for axis, start in zip(mapping.positions(box), held, strict=False)
-    )
-    coarse, known = scene.read(held)
-    before = np.stack([look_up(band, rows, columns) for band in coarse])
-    valid &= look_up(known, rows, columns)
+    before, known = read_at(scene.read, *map(containing, mapping.positions(box)))
+    valid &= known
     if valid.any():
         # The result may be in other units.
         smooth = Regridded(scene, raster.grid).read(box)[0]

@@ -10,12 +10,14 @@ from pathlib import Path
 from rasterio.errors import RasterioError
 
 from rsisr import __version__
+from rsisr.arguments import Source
 from rsisr.errors import InputError
-from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options, Source
+from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options
 from rsisr.scenes import Scene, gdal
 from rsisr.scenes.locations import file_name, is_virtual, split
+from rsisr.scenes.rasters import RESULT_TAG
 
-JOB_TAG = "RSISR_JOB"
+JOB_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_SOURCE"
 
 # They change no pixel beyond rounding, or are covered by the weights' hash.
 _INCIDENTAL = {"model", "weights", *EXTRA_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
@@ -58,10 +60,10 @@ def _stamps(sources: Iterable[str]) -> list[str]:
 def result_tags(scene: Scene, model: str, weights_sha256: str, job: str) -> dict[str, str]:
     """Results get shared, so the tags name no folder and no URL."""
     tags = {
-        "RSISR_VERSION": __version__,
+        RESULT_TAG: __version__,
         "RSISR_MODEL": model,
         "RSISR_WEIGHTS_SHA256": weights_sha256,
-        "RSISR_SOURCE": public_name(scene.source),
+        SOURCE_TAG: public_name(scene.source),
         JOB_TAG: job,
         "ACQUISITION_DATE": scene.date and scene.date.isoformat(),
         "PRODUCT_ID": scene.product_id,

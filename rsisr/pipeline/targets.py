@@ -91,7 +91,7 @@ def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[T
     from rsisr.grids.footprint import describe, overlaps
     from rsisr.grids.mgrs import mgrs_tile, mgrs_tiles
 
-    if options.mgrs and options.mgrs.lower() == "all":
+    if options.all_tiles:
         if not (names := mgrs_tiles(scene.grid)):
             raise GridError(f"{scene.source}: no Sentinel-2 tile reaches it; drop --mgrs")
         yield from (Target(mgrs_tile(name), f"tile {name}", suffix=f"_{name}") for name in names)

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError, UsageError
-from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options, Source
+from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options
 from rsisr.scenes import find_products, source_stem
 from rsisr.scenes.finding import is_folder
 from rsisr.scenes.locations import is_virtual

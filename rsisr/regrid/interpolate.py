@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rsisr.grids.arrays import Floats
 from rsisr.grids.box import Box
+from rsisr.grids.mapping import SAME_POSITION, PixelMap
 from rsisr.nets import kernels
-from rsisr.regrid.mapping import Floats, PixelMap
 
-_SAME_POSITION = 1e-4  # pixels
 _PREFILTER_REACH = 6
 
 
@@ -37,9 +37,9 @@ def interpolate(
 def _lanczos(image: Tensor, positions: Tensor, step: float, axis: int) -> Tensor:
     count, first = len(positions), float(positions[0])
     nearest = round(first)
-    if step == 1 and abs(float(positions[-1]) - first - count + 1) < _SAME_POSITION:
+    if step == 1 and abs(float(positions[-1]) - first - count + 1) < SAME_POSITION:
         # One phase throughout, so slices do instead of look-ups.
-        if abs(first - nearest) < _SAME_POSITION:
+        if abs(first - nearest) < SAME_POSITION:
             return image.narrow(axis, nearest, count)
         span = image.narrow(
             axis, nearest - kernels.LANCZOS_REACH, count + 2 * kernels.LANCZOS_REACH

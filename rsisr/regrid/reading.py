@@ -1,27 +1,13 @@
 """Reading a raster without gaps, on its own grid or on another."""
 
-from typing import Any, Protocol
-
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
+from rsisr.grids.arrays import Mask, Readable, Values, containing, look_up
 from rsisr.grids.box import Box
-from rsisr.grids.grid import EDGE_NOISE, Grid
+from rsisr.grids.grid import Grid
+from rsisr.grids.mapping import PixelMap
 from rsisr.regrid.interpolate import interpolate, reach
-from rsisr.regrid.mapping import Floats, PixelMap
-
-Values = NDArray[np.float32]
-Mask = NDArray[np.bool_]
-
-
-class Readable(Protocol):
-    """A `Scene`, or a `Layer`, whose values have no band axis."""
-
-    @property
-    def grid(self) -> Grid: ...
-
-    def read(self, box: Box) -> tuple[Values, Mask]: ...
 
 
 def read_filled(raster: Readable, box: Box, distance: int) -> tuple[Values, Mask]:
@@ -31,10 +17,16 @@ def read_filled(raster: Readable, box: Box, distance: int) -> tuple[Values, Mask
     """
     values, valid = raster.read(box)
     if valid.any() and not valid.all():
-        radius = 1 << (distance - 1).bit_length()
-        around = box.padded(radius)
-        values = fill_gaps(*raster.read(around), radius)[:, *box.within(around)]
+        return read_gappy(raster, box, distance)
     return values.reshape(-1, *box.shape), valid
+
+
+def read_gappy(raster: Readable, box: Box, distance: int) -> tuple[Values, Mask]:
+    """`read_filled`, for a box that is known to hold both valid pixels and nodata."""
+    radius = 1 << (distance - 1).bit_length()
+    around = box.padded(radius)
+    values, valid = raster.read(around)
+    return fill_gaps(values, valid, radius)[:, *box.within(around)], valid[box.within(around)]
 
 
 def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
@@ -61,18 +53,6 @@ def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
     return filled
 
 
-def containing(positions: Floats) -> NDArray[np.intp]:
-    """The pixel that holds each position. One on an edge belongs to the later pixel, as in GDAL."""
-    return np.array(np.floor(positions + EDGE_NOISE), np.intp)
-
-
-def look_up(image: NDArray[Any], rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[Any]:
-    """`image[rows, columns]`, clipped to its edges, and quick for separable positions."""
-    if rows.shape[1] == 1 and columns.shape[0] == 1:
-        return np.asarray(image.take(columns[0], 1, mode="clip").take(rows[:, 0], 0, mode="clip"))
-    return np.asarray(image[rows.clip(0, len(image) - 1), columns.clip(0, image.shape[1] - 1)])
-
-
 class Regridded:
     """A raster as if it lay on `grid`. To apply a measured shift, pass a shifted grid."""
 
@@ -82,6 +62,9 @@ class Regridded:
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         """[bands, h, w], 0 where invalid, and validity: that of the pixel under each centre."""
+        if offset := self.mapping.whole_offset:
+            values, valid = self.raster.read(box.moved(*offset))
+            return values.reshape(-1, *box.shape), valid
         margin = reach(self.mapping)
         held = self.mapping.source_box(box).padded(margin)
         if (held & self.raster.grid.box).is_empty:

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError
 from rsisr.scenes.bandsets import BandSet, band_file, gather, mtl_prefix
 from rsisr.scenes.entries import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
 from rsisr.scenes.identity import Identity, identify
-from rsisr.scenes.locations import Source, is_virtual
+from rsisr.scenes.locations import is_virtual
 from rsisr.scenes.sensors import COLOURS, MSI, SENTINEL_2
 
 MAX_LISTED = 8

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rsisr.arguments import Source
 from rsisr.scenes.assembly import landsat_scene
 from rsisr.scenes.bands import Bands, likely_instrument
 from rsisr.scenes.bandsets import BandSet, band_file
 from rsisr.scenes.entries import ARCHIVE, Entry, list_archive, list_folder
 from rsisr.scenes.finding import is_folder, only_product, products_in, products_under
 from rsisr.scenes.identity import Identity, identify
-from rsisr.scenes.locations import Source, file_name, is_virtual
+from rsisr.scenes.locations import file_name, is_virtual
 from rsisr.scenes.mtl import Mtl, parse_mtl
 from rsisr.scenes.pan import find_pan
 from rsisr.scenes.scene import Scene

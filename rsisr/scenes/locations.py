@@ -1,11 +1,8 @@
 """Local paths, URLs and GDAL's virtual paths, told apart."""
 
-import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
-
-Source = str | os.PathLike[str]
 
 VIRTUAL_PREFIXES = {
     "http://": "/vsicurl/http://",

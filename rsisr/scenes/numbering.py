@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rsisr.scenes.rasters import Values
+from rsisr.grids.arrays import Values
 from rsisr.scenes.sensors import OLI, TM, Instrument
 
 _FEWEST_PIXELS = 1000

@@ -9,8 +9,9 @@ from itertools import product
 import numpy as np
 
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
-from rsisr.scenes.rasters import Mask, RasterFile, Values
+from rsisr.scenes.rasters import RasterFile
 from rsisr.scenes.sensors import COLLECTION_2
 
 # Fill values that exports use without declaring them.

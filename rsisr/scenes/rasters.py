@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from affine import Affine
-from numpy.typing import NDArray
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, Interleaving, MaskFlags
 from rasterio.errors import RasterioError
@@ -18,13 +17,11 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from rsisr.errors import InputError
+from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.scenes import gdal, limits
 from rsisr.scenes.locations import gdal_path, local_file
-
-Values = NDArray[np.float32]
-Mask = NDArray[np.bool_]
 
 RESULT_TAG = "RSISR_VERSION"
 MAX_HANDLES = 8

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from rsisr.grids.arrays import Mask, Values, containing, read_at
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
+from rsisr.grids.mapping import PixelMap
 from rsisr.scenes.pixels import Pixels, fill_value
-from rsisr.scenes.rasters import Mask, Values
 from rsisr.scenes.sensors import QualityScheme
 from rsisr.scenes.units import typical_scale
 
@@ -89,16 +90,8 @@ class QualityLayer(Layer):
         if self.pixels.grid == self._grid or box.is_empty:
             values, valid = super().read(box)
         else:
-            to_own = ~self.pixels.grid.transform @ self._grid.transform
-            y, x = np.ogrid[box.top : box.bottom, box.left : box.right]
-            columns, rows = (
-                np.floor(a * (x + 0.5) + b * (y + 0.5) + c).astype(int)
-                for a, b, c in (to_own[:3], to_own[3:6])
-            )
-            own = Box(rows.min(), columns.min(), rows.max() + 1, columns.max() + 1)
-            values, valid = super().read(own)
-            nearest = rows - own.top, columns - own.left
-            values, valid = values[nearest], valid[nearest]
+            positions = PixelMap(self.pixels.grid, self._grid).positions(box)
+            values, valid = read_at(super().read, *map(containing, positions))
         valid &= values != self.scheme.fill
         return values * valid, valid
 

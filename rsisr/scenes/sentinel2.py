@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError
 from rsisr.scenes.assembly import Draft
 from rsisr.scenes.bands import Bands
@@ -16,7 +17,7 @@ from rsisr.scenes.bandsets import BandSet
 from rsisr.scenes.entries import ARCHIVE, SENTINEL2_METADATA, Entry, list_archive, list_folder
 from rsisr.scenes.finding import is_folder, only_product, products_in, products_under
 from rsisr.scenes.identity import Identity, identify, identify_tags, number
-from rsisr.scenes.locations import Source, file_name
+from rsisr.scenes.locations import file_name
 from rsisr.scenes.pixels import Pixels, Zero
 from rsisr.scenes.scene import Scene
 from rsisr.scenes.sensors import MSI, SENTINEL_2

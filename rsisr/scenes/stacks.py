@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rsisr.arguments import Source
 from rsisr.errors import InputError
 from rsisr.scenes.assembly import Draft
 from rsisr.scenes.bands import (
@@ -23,7 +24,7 @@ from rsisr.scenes.bands import (
     told_instrument,
 )
 from rsisr.scenes.identity import identify, identify_tags
-from rsisr.scenes.locations import Source, file_name
+from rsisr.scenes.locations import file_name
 from rsisr.scenes.numbering import evident_instrument
 from rsisr.scenes.pixels import Part, Pixels, Zero
 from rsisr.scenes.rasters import RasterFile

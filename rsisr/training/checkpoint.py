@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from rsisr.errors import TrainingError
 from rsisr.nets.recipe import Recipe
+from rsisr.versioning import decode_versioned
 
 FORMAT_VERSION = 1
 _KEY = "rsisr_checkpoint"
@@ -46,16 +47,14 @@ def encode_checkpoint(parts: Parts, progress: Progress) -> bytes:
 def read_progress(path: Path) -> Progress:
     try:
         with safe_open(path, "pt") as file:
-            progress = msgspec.json.decode((file.metadata() or {}).get(_KEY, ""), type=Progress)
+            text = (file.metadata() or {}).get(_KEY, "")
+        return decode_versioned(
+            text, Progress, FORMAT_VERSION, TrainingError, f"{path}: checkpoint"
+        )
     except (OSError, SafetensorError, msgspec.DecodeError) as error:
         raise TrainingError(
             f"{path}: not a checkpoint ({error}); train into a new folder"
         ) from error
-    if progress.format_version > FORMAT_VERSION:
-        raise TrainingError(
-            f"{path}: checkpoint format {progress.format_version} is newer; upgrade rsisr"
-        )
-    return progress
 
 
 def restore(path: Path, parts: Parts) -> None:

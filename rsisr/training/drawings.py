@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from rsisr import pictures
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Batch
-from rsisr.training.trainer import predict
+from rsisr.training.validation import predict
 
 _PLOT = 300, 200
 _INSET = 18

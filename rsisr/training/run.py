@@ -11,7 +11,7 @@ from statistics import fmean
 import msgspec
 import torch
 
-from rsisr.arguments import type_checked
+from rsisr.arguments import OnProgress, Source, no_progress, type_checked
 from rsisr.dataset.store import Dataset
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import Header, read_header
@@ -23,6 +23,7 @@ from rsisr.training.batches import Sampler, whole_images
 from rsisr.training.calibration import calibrate
 from rsisr.training.checkpoint import Progress, encode_checkpoint, read_progress, restore
 from rsisr.training.folder import RunFolder
+from rsisr.training.quantizing import find_peaks
 from rsisr.training.ranks import join_ranks
 from rsisr.training.trainer import Trainer
 
@@ -36,8 +37,8 @@ _COLLAPSE_DB = 15
 
 @type_checked
 def train(
-    dataset: str | os.PathLike[str],
-    out: str | os.PathLike[str],
+    dataset: Source,
+    out: Source,
     *,
     model: str | Path | None = None,
     steps: int | None = None,
@@ -50,7 +51,7 @@ def train(
     threads: int | None = None,
     device: str = "auto",
     precision: str = "auto",
-    progress: Callable[[int, int], None] = lambda step, steps: None,
+    progress: OnProgress = no_progress,
     on_validation: Callable[[dict[str, float]], None] = lambda row: None,
     on_note: Callable[[str], None] = lambda note: None,
 ) -> Path:
@@ -123,7 +124,7 @@ class _Run:
         if not self.images:
             raise TrainingError(f"{data.folder}: has no validation split; add more ground")
 
-    def go(self, progress: Callable[[int, int], None]) -> None:
+    def go(self, progress: OnProgress) -> None:
         state, model = self.state, self.trainer.model
         steps = state.recipe.training.steps if model.body else 0
         interval = max(_FEWEST_STEPS_BETWEEN, -(-steps // _VALIDATIONS))
@@ -140,7 +141,7 @@ class _Run:
                 saved = time.monotonic()
             if self.leads:
                 progress(state.step, steps)
-        if self.leads and model.classifier:
+        if self.leads and model.body:
             self._calibrate()
 
     def _validate(self) -> None:
@@ -180,7 +181,12 @@ class _Run:
 
     def _calibrate(self) -> None:
         best, device = self.folder.best, self.trainer.ranks.device
-        model = load_model(best).to(device)
-        images = whole_images(self.data, "train", model.multiple, _CALIBRATION_PIXELS)
-        calibrate(model, [image.to(device) for image in images])
-        self.folder.write(best, encode_weights(model, read_header(best)))
+        model, header = load_model(best), read_header(best)
+        if model.classifier:
+            images = whole_images(self.data, "train", model.multiple, _CALIBRATION_PIXELS)
+            calibrate(model.to(device), [image.to(device) for image in images])
+        else:
+            on_cpu = [image.to(torch.device("cpu")) for image in self.images]
+            peaks = find_peaks(model, self.trainer.sampler, on_cpu)
+            header = msgspec.structs.replace(header, peaks=peaks)
+        self.folder.write(best, encode_weights(model, header))

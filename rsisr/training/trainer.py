@@ -1,6 +1,5 @@
 """One step of training, and validation."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -20,8 +19,7 @@ from rsisr.training.optimizers import depth_share, learning_rate, make_optimizer
 from rsisr.training.perceptual import perceptual_distance
 from rsisr.training.ranks import Ranks
 from rsisr.training.teacher import Teacher
-
-_SCORE_BORDER = 6  # input pixels
+from rsisr.training.validation import gains, predict
 
 
 class Trainer:
@@ -78,28 +76,13 @@ class Trainer:
         That is the mean gain or, with a perceptual loss, the loss to the target. Adversarial
         training has none: by any distance to the target, the weights nearest the start would win.
         """
-        modes = {"val": False, "val_pan": True} if self.model.recipe.pan else {"val": False}
-        results = {
-            name: [predict(self.model, i, guided) for i in images] for name, guided in modes.items()
-        }
-        scores = {name: fmean(map(self._gain, images, found)) for name, found in results.items()}
+        scores = gains(self.model, images)
         merit = fmean(scores.values())
         if self.vgg:
-            pairs = zip(results["val"], images, strict=True)
-            terms = [self._reference_terms(result, image.target) for result, image in pairs]
+            terms = [self._reference_terms(predict(self.model, i, False), i.target) for i in images]
             scores["val_perceptual"] = fmean(float(each["perceptual"]) for each in terms)
             merit = -fmean(float(self._total(each)) for each in terms)
         return scores, None if self.adversary else merit
-
-    def _gain(self, image: Batch, result: Tensor) -> float:
-        recipe, (rows, columns) = self.model.recipe, image.target.shape[-2:]
-        border = min(_SCORE_BORDER * recipe.scale, min(rows, columns) // 4)
-        cubic = self.model.cubic(image.pixels)[..., :rows, :columns]
-        before, after = (
-            trim(version - image.target, border).square().mean().item() + 1e-20
-            for version in (cubic, result)
-        )
-        return 10 * (math.log10(before) - math.log10(after))
 
     def _reference_terms(self, result: Tensor, target: Tensor) -> dict[str, Tensor]:
         weights = self.plan.losses
@@ -144,11 +127,3 @@ class Trainer:
             orientation = int(torch.randint(8, (), generator=random))
             batch = batch._replace(target=self.teacher.target(batch, orientation))
         return batch, routes
-
-
-@torch.no_grad()
-def predict(model: Upscaler, image: Batch, guided: bool) -> Tensor:
-    """The result for a whole validation image, cut to its target."""
-    rows, columns = image.target.shape[-2:]
-    result: Tensor = model(image.pixels, image.pan if guided else None)
-    return result[..., :rows, :columns]

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import shapely
 import torch
-import typer
 from affine import Affine
+from click.testing import CliRunner
 from PIL import Image
 from products import (
     LANDSAT_TRANSFORM,
@@ -19,7 +19,6 @@ from products import (
     write_raster,
     write_sentinel2,
 )
-from typer.testing import CliRunner
 
 from rsisr.cli.build_dataset import build_dataset as command
 from rsisr.dataset import pairs
@@ -225,15 +224,15 @@ def test_contradictory_options(tmp_path, options):
 
 
 def test_the_command_reports_and_its_dataset_loads_without_rasterio(root):
-    app, out = typer.Typer(), root / "[bold]out"
-    app.command()(command)
+    out = root / "[bold]out"
     arguments = ["--landsat", root / "L8", "--sentinel2", root / "S2", "--out", out]
     arguments = [*map(str, arguments), "--patch-size", "16"]
-    result = CliRunner().invoke(app, [*arguments, "--json"])
+    result = CliRunner().invoke(command, [*arguments, "--json"])
     (pair,) = json.loads(result.stdout)["pairs"]
     assert (pair["days_apart"], pair["patches"], len(pair["shift_m"])) == (3, 16, 2)
     assert (
-        f"{out}: 16 patches (12 train, 2 val, 2 test)" in CliRunner().invoke(app, arguments).stdout
+        f"{out}: 16 patches (12 train, 2 val, 2 test)"
+        in CliRunner().invoke(command, arguments).stdout
     )
     assert np.std(Image.open(out / "contact-sheet.png")) > 30
     script = (

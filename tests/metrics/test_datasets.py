@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 import pytest
 import torch
-import typer
+from click.testing import CliRunner
 from products import landscape
-from typer.testing import CliRunner
 
 from rsisr.cli.evaluate import evaluate as command
 from rsisr.dataset.simulate import Sensor
@@ -49,9 +48,7 @@ def simulated(tmp_path):
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(command)
-    return CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False).stdout
+    return CliRunner().invoke(command, [str(a) for a in arguments], catch_exceptions=False).stdout
 
 
 def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):

@@ -118,3 +118,16 @@ def test_cuda_recovers_from_running_out_of_memory():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert predictor.largest_batch < 24
+
+
+def test_overlapping_scenes_give_the_callers_threads_back():
+    before = torch.get_num_threads()
+    hardware.use_threads(3)
+    try:
+        first, second = hardware.one_thread(), hardware.one_thread()
+        first.__enter__(), second.__enter__()
+        assert torch.get_num_threads() == 1
+        first.__exit__(None, None, None), second.__exit__(None, None, None)
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

@@ -7,6 +7,8 @@ from products import LANDSAT_TRANSFORM, encode, landscape, write_raster, write_s
 from rasterio.warp import Resampling, reproject, transform
 from running import centres, part_of, predictor, rms, upscaled
 
+from rsisr.grids.tiles import occupied_part
+
 FLAT = np.array([9000, 10000, 11000, 20000], "uint16")[:, None, None]
 
 
@@ -109,6 +111,23 @@ def test_tile_size_leaves_no_seam(tmp_path, model):
     assert rms(change) < 0.01 * large.values[:, large.valid].std(1).mean()
     if predictor(model).model.multiple == 1:
         assert np.abs(change).max() <= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"grid": "native"}, {"mgrs": "33UUP"}])
+def test_skipping_a_tiles_empty_part_changes_nothing(tmp_path, monkeypatch, options):
+    reflectance = np.full((4, 200, 220), np.nan)
+    reflectance[:, 70:150, 75:140] = landscape(80, 65)
+    scene, parts = write_stack(tmp_path / "in.tif", encode(reflectance)), []
+    options = options | {"bbox": (350_000, 5_344_000, 357_000, 5_350_000), "bbox_crs": "EPSG:32633"}
+
+    def whole(box, *arguments):
+        parts.append(occupied_part(box, *arguments).area / box.area)
+        return box
+
+    cropped = upscaled(scene, **options)
+    monkeypatch.setattr("rsisr.pipeline.tiling.occupied_part", whole)
+    assert np.abs(cropped.values - upscaled(scene, **options).values).max() <= 1
+    assert min(parts) < 0.5
 
 
 def test_batches_and_threads_change_only_rounding(tmp_path, model):

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 
 import rsisr
 from rsisr.errors import ModelError, TrainingError, UsageError
+from rsisr.nets import integer
 from rsisr.nets.catalog import read_header
 from rsisr.nets.weights import load_model
 
@@ -201,3 +202,21 @@ def test_a_run_says_where_it_starts_and_when_that_stays_the_best(tmp_path, datas
     train(dataset(), tmp_path / "run", model=model, steps=1, on_note=notes.append)
     assert "tiny, starting from scratch" in notes[0]
     assert "stay the best" in notes[1]
+
+
+def test_a_wider_network_starts_as_the_narrow_one(tmp_path, dataset, recipe):
+    data = dataset()
+    narrow = train(data, tmp_path / "narrow", model=recipe())
+    wider = recipe('kind = "fast"\nwidth = 24\npan_width = 32\ndepth = 2')
+    start = log_of(train(data, tmp_path / "wide", model=wider, init=narrow, steps=1).parent)[0]
+    assert start == pytest.approx({"step": 0, **read_header(narrow).scores}, abs=2e-3)
+    with pytest.raises(TrainingError, match="another network"):
+        train(data, tmp_path / "back", model=recipe(), init=tmp_path / "wide/best.safetensors")
+
+
+@pytest.mark.skipif(not integer.has_kernels(), reason="needs an x86 CPU")
+def test_weights_get_peaks_only_if_integers_keep_their_gain(tmp_path, dataset, recipe, monkeypatch):
+    data, model = dataset(), recipe(top="linear = false")
+    assert read_header(train(data, tmp_path / "fine", model=model, steps=60)).peaks
+    monkeypatch.setattr("rsisr.nets.integer._HEADROOM", 1e-4)  # every feature is clipped
+    assert not read_header(train(data, tmp_path / "coarse", model=model, steps=60)).peaks

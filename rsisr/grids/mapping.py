@@ -1,14 +1,15 @@
 """Where the pixels of a target grid lie on a source grid."""
 
 import math
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 
+from rsisr.grids.arrays import Floats
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid, covering_box
 from rsisr.grids.lattice import pixel_mapping
@@ -16,11 +17,11 @@ from rsisr.grids.lattice import pixel_mapping
 if TYPE_CHECKING:
     from pyproj import Transformer
 
-Floats = NDArray[np.floating[Any]]
 
 # A projection is computed at every so many target pixels and interpolated between, to well under a
 # millimetre at 10 m. The knots belong to the target grid, so no window changes a position.
 _KNOT_SPACING = 16
+SAME_POSITION = 1e-4  # pixels
 
 
 class PixelMap:
@@ -35,6 +36,16 @@ class PixelMap:
         rows, columns = self._forward(row + np.array([0, 1, 0]), column + np.array([0, 0, 1]))
         down, across = np.hypot(rows[1:] - rows[0], columns[1:] - columns[0])
         self.steps = round(float(down), 6), round(float(across), 6)
+
+    @cached_property
+    def whole_offset(self) -> tuple[int, int] | None:
+        """The rows and columns to add, where target pixels are simply source pixels."""
+        if not (self.affine and self.is_separable):
+            return None
+        rows, columns = round(self.affine.f), round(self.affine.c)
+        is_unscaled = abs(self.affine.a - 1) + abs(self.affine.e - 1) < 1e-9
+        is_whole = abs(self.affine.f - rows) + abs(self.affine.c - columns) < SAME_POSITION
+        return (rows, columns) if is_unscaled and is_whole else None
 
     def positions(self, box: Box) -> tuple[Floats, Floats]:
         """The centres of a box of target pixels: [h, 1] and [1, w] if separable, else [h, w]."""

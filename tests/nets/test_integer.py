@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import torch
+from msgspec.structs import replace
+from products import landscape
+from running import predictor, rms
+
+from rsisr.dataset.simulate import Sensor
+from rsisr.nets import integer
+from rsisr.nets.catalog import read_header, shipped_weights
+from rsisr.nets.weights import encode_weights, load_model
+from rsisr.pipeline.predictor import Predictor
+
+FAST = shipped_weights("fast")
+on_x86 = pytest.mark.skipif(not integer.has_kernels(), reason="needs an x86 CPU")
+
+
+def fields():
+    return landscape(150, 150)
+
+
+def glints():
+    """Lone saturated points on calm water, which drive the contrast as far as it goes."""
+    ground = np.full((4, 150, 150), 0.02)
+    ground[:, 10::31, 10::29] = np.random.default_rng(0).uniform(0, 9, (4, 5, 5))
+    return ground
+
+
+@on_x86
+@pytest.mark.parametrize("guided", [False, True])
+@pytest.mark.parametrize("ground", [fields, glints])
+def test_integers_add_little_to_the_error(ground, guided):
+    truth = ground().astype("float32")
+    pixels, pan = Sensor().observe(torch.from_numpy(truth)[None], torch.Generator())
+    exact, rounded = (
+        predictor(device="cpu", precision=precision).predict_array(
+            pixels[0].numpy(), pan[0, 0].numpy() if guided else None
+        )
+        for precision in ("float32", "auto")
+    )
+    assert 0 < rms(rounded - exact) < 0.06 * rms(exact - truth)
+
+
+@on_x86
+def test_only_auto_uses_integers_and_only_with_peaks(tmp_path):
+    def is_integer(weights, precision):
+        model = Predictor.load(None, weights, "cpu", precision).model
+        return any(isinstance(part, integer.IntegerChain) for part in model.modules())
+
+    plain = tmp_path / "plain.safetensors"
+    plain.write_bytes(encode_weights(load_model(FAST), replace(read_header(FAST), peaks=[])))
+    assert is_integer(FAST, "auto")
+    assert not is_integer(FAST, "float32")
+    assert not is_integer(plain, "auto")
+
+
+def test_peaks_must_fit_the_network():
+    header = read_header(FAST)
+    with pytest.raises(ValueError, match="peaks"):
+        replace(header, peaks=header.peaks[:1])
