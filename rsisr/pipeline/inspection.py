@@ -1,7 +1,7 @@
 """What is understood of a scene, and what upscaling it would cost. Nothing here loads torch."""
 
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -68,17 +68,20 @@ def _grid_facts(grid: Grid) -> dict[str, Any]:
 
 
 def _sample_boxes(grid: Grid) -> list[Box]:
-    """The middle of each cell of a coarse division; of a small scene, all of it."""
-    spans = []
-    for size in grid.box.shape:
-        cells = pairwise(sorted({size * index // _SAMPLES for index in range(_SAMPLES + 1)}))
-        spans.append(
-            [
-                (max(a, (a + b - _SAMPLE_SIDE) // 2), min(b, (a + b + _SAMPLE_SIDE) // 2))
-                for a, b in cells
-            ]
-        )
-    return [Box(top, left, bottom, right) for (top, bottom), (left, right) in product(*spans)]
+    """A little of each cell of a coarse division; of a small scene, all of it."""
+    rows, columns = (_sample_spans(size) for size in grid.box.shape)
+    return [
+        Box(top, left, bottom, right) for (top, bottom), (left, right) in product(rows, columns)
+    ]
+
+
+def _sample_spans(size: int) -> list[tuple[int, int]]:
+    if size <= _SAMPLES * _SAMPLE_SIDE:
+        return [(0, size)]
+    # On multiples of its own side, a sample lies in one block of a tiled file.
+    middles = (size * (2 * index + 1) // (2 * _SAMPLES) for index in range(_SAMPLES))
+    starts = (middle - middle % _SAMPLE_SIDE for middle in middles)
+    return [(start, min(start + _SAMPLE_SIDE, size)) for start in starts]
 
 
 def _cloud_percent(scene: Scene, boxes: list[Box]) -> tuple[float | None, str]:
