@@ -7,13 +7,14 @@ import argparse
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
 
 import torch
 
 from rsisr.cli.process import tune
 from rsisr.nets.catalog import shipped_weights
-from rsisr.nets.hardware import choose_precision
+from rsisr.nets.hardware import choose_precision, one_thread, usable_cores, use_threads
 from rsisr.nets.weights import load_model
 from rsisr.pipeline.predictor import Predictor
 
@@ -39,20 +40,34 @@ def seconds(work, device, runs=3):
     return statistics.median(times[1:])
 
 
-@torch.inference_mode()
-def inference(predictor):
-    """Useful pixels a second. Ours pays for its halo; SwinIR gets none, and its best tile size."""
-    device, batch, tile = predictor.device, predictor.default_batch, predictor.recipe.tile_size
+def tiles_per_second(network, tiles):
+    """On a CPU, the better of all cores on one batch, and a batch on each as `upscale` runs."""
+    work, device = torch.inference_mode()(lambda _=None: network(tiles)), tiles.device
+    rate = len(tiles) / seconds(work, device)
+    if device.type == "cuda":
+        return rate
+    cores = usable_cores()
+    with one_thread(), ThreadPoolExecutor(cores, initializer=use_threads, initargs=[1]) as pool:
+        apart = seconds(lambda: list(pool.map(work, range(cores))), device)
+    return max(rate, cores * len(tiles) / apart)
+
+
+def own_rate(predictor):
+    """Useful pixels a second: the halo is paid for, and not counted."""
+    tile = predictor.recipe.tile_size
     side = tile + 2 * predictor.model.halo(1)
-    tiles = torch.rand(batch, 4, side, side, device=device)
-    ours = batch * tile**2 / seconds(lambda: predictor.model(tiles), device)
+    tiles = torch.rand(predictor.default_batch, 4, side, side, device=predictor.device)
+    return tile**2 * tiles_per_second(predictor.model, tiles)
+
+
+def swinir_rate(device):
+    """It gets no halo, and its best tile size."""
     peer, rates = swinir(device).eval(), []
     for size in (64, 128):
-        image = torch.rand(
-            batch * (256 // size) ** 2 if batch > 1 else 1, 4, size, size, device=device
-        )
-        rates.append(image[:, 0].numel() / seconds(lambda image=image: peer(image), device))
-    return ours, max(rates)
+        batch = 8 * (256 // size) ** 2 if device.type == "cuda" else 1
+        tiles = torch.rand(batch, 4, size, size, device=device)
+        rates.append(size**2 * tiles_per_second(peer, tiles))
+    return max(rates)
 
 
 def training(device, precision):
@@ -78,17 +93,13 @@ def rows(device="auto"):
         predictor = Predictor.load("ngstgan", device=device, precision=precision)
         name = f"{predictor.device.type}, {str(predictor.model.precision).removeprefix('torch.')}"
         for work, (ours, peer) in (
-            ("inference", inference(predictor)),
+            ("inference", (own_rate(predictor), swinir_rate(predictor.device))),
             ("training step", training(predictor.device, precision)),
         ):
             rates = f"{ours:,.0f} px/s | {peer:,.0f} px/s"
             yield f"| ngstgan {work}, {name} | {rates} | {ours / peer:.2f} |"
-    predictor = Predictor.load("fast", device=device, precision="float32")
-    with torch.inference_mode():
-        side = 256 + 2 * predictor.model.halo(1)
-        tiles = torch.rand(predictor.default_batch, 4, side, side, device=predictor.device)
-        rate = len(tiles) * 256**2 / seconds(lambda: predictor.model(tiles), predictor.device, 9)
-    yield f"| fast inference, {name} | {rate:,.0f} px/s | | |"
+        fast = Predictor.load("fast", device=device, precision=precision)
+        yield f"| fast inference, --precision {precision} | {own_rate(fast):,.0f} px/s | | |"
 
 
 if __name__ == "__main__":
