@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from rsisr.arguments import OnProgress, Source, no_progress, type_checked
-from rsisr.pipeline.batch import Results, run_tasks
+from rsisr.pipeline.attempts import Results
+from rsisr.pipeline.batch import run_tasks
 from rsisr.pipeline.job import upscale_scene
 from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.tasks import batch_tasks

@@ -2,24 +2,19 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from rsisr.arguments import OnProgress, no_progress
-from rsisr.errors import ModelError, RsisrError, UsageError
 from rsisr.output.publish import output_errors
-from rsisr.pipeline.job import upscale_scene
+from rsisr.pipeline.attempts import FATAL, Results, attempt
+from rsisr.pipeline.cluster import run_on_cluster
 from rsisr.pipeline.options import Result
 from rsisr.pipeline.plan import check_options
 from rsisr.pipeline.tasks import Task
 from rsisr.pipeline.weights import Weights
-
-Results = Generator[Result, None, None]
-
-# These come from the options, the weights or the device, so the next scene would fare no better.
-FATAL = UsageError, ModelError
 
 _SCENES_IN_FLIGHT = 3  # one opening, one on its tiles, one finishing
 
@@ -39,28 +34,7 @@ def run_tasks(
     if scheduler is None or options.dry_run:
         yield from _run_here(tasks, weights, progress)
     else:
-        from rsisr.pipeline.cluster import run_on_cluster
-
         yield from run_on_cluster(tasks, weights, scheduler)
-
-
-def attempt(
-    task: Task, weights: Weights, progress: OnProgress, turn: AbstractContextManager[object]
-) -> Result:
-    try:
-        return upscale_scene(task.source, task.out, task.options, weights, progress, turn)
-    except FATAL:
-        raise
-    except RsisrError as error:
-        return failure(task, weights, str(error))
-    except Exception as error:
-        cause = f"unexpected {type(error).__name__} ({error})"
-        return failure(task, weights, f"{task.source}: {cause}; run it again, or report it")
-
-
-def failure(task: Task, weights: Weights, message: str) -> Result:
-    line = " ".join(message.splitlines())
-    return Result("failed", task.source, model=weights.recipe.name, error=line)
 
 
 def _run_here(tasks: Sequence[Task], weights: Weights, progress: OnProgress) -> Results:

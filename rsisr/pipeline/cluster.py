@@ -8,7 +8,7 @@ from typing import Any
 
 from rsisr.arguments import no_progress
 from rsisr.errors import RsisrError, UsageError
-from rsisr.pipeline.batch import FATAL, Results, attempt, failure
+from rsisr.pipeline.attempts import FATAL, Results, attempt, failure
 from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.tasks import Task
 from rsisr.pipeline.weights import Weights
