@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _LEVELS = 255
-_HEADROOM = 1.3
-# A channel that hardly fired in training may yet do so. It gets this share of the widest range.
-_LEAST_RANGE = 0.1
+# Each channel gets at least this share of the widest range. One that hardly fired in training
+# may yet do so, and uneven ranges would coarsen the next layer's weights.
+_LEAST_RANGE = 0.5
 _GEOMETRY = [1, 1], [1, 1], [1, 1], 1  # stride, padding, dilation and groups
 
 
@@ -29,7 +29,7 @@ class IntegerChain(nn.Module):
         super().__init__()
         self.first, *rest = convs
         ranges = peaks.maximum(_LEAST_RANGE * peaks.amax(1, keepdim=True)).clamp_min(1e-9)
-        steps = [*(ranges * _HEADROOM / _LEVELS), torch.ones(peaks.shape[1])]
+        steps = [*(ranges / _LEVELS), torch.ones(peaks.shape[1])]
         weight, bias = _in_steps(self.first, torch.ones(self.first.in_channels), steps[0])
         # The half turns the cast's truncation into rounding.
         self.first.load_state_dict({"weight": weight, "bias": bias + 0.5})
