@@ -42,7 +42,10 @@ def check_types(values: Mapping[str, Any], hints: Mapping[str, Any]) -> None:
 def type_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
     @wraps(function)
     def checked(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        try:
+            given = inspect.signature(function).bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise UsageError(f"rsisr.{function.__name__}: {error}") from None
         check_types(given, function.__annotations__)
         return function(*args, **kwargs)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rsisr.dataset.parts import Summary
 
 
-@click.command("build-dataset", short_help="Make a training set.")
+@click.command("build-dataset", short_help="Make a training set.", cls=parsing.Command)
 @option("--out", "-o", type=PATH, required=True, metavar="DIR", help="The dataset's folder.")
 @option("--landsat", type=PATH, help="A Landsat product, or a folder of them.")
 @option(

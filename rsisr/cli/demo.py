@@ -11,7 +11,7 @@ from rsisr.errors import OutputError
 from rsisr.shipping import shipped
 
 
-@click.command(short_help="Upscale the bundled example.")
+@click.command(short_help="Upscale the bundled example.", cls=parsing.Command)
 @click.option(
     "--out-dir",
     "--out",

@@ -11,7 +11,7 @@ from rsisr.cli.terminal import aligned, print_json
 from rsisr.errors import UsageError
 
 
-@click.command(short_help="Score a model or a result.")
+@click.command(short_help="Score a model or a result.", cls=parsing.Command)
 @click.argument("subject")
 @click.argument("compared", required=False, metavar="[REFERENCE]")
 @option(

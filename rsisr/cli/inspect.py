@@ -8,7 +8,7 @@ import rsisr
 from rsisr.cli import parsing, terminal
 
 
-@click.command(short_help="Show what is understood of a scene.")
+@click.command(short_help="Show what is understood of a scene.", cls=parsing.Command)
 @click.argument("source", metavar="INPUT")
 @parsing.bands
 @parsing.as_json

@@ -1,5 +1,7 @@
 """Options that several commands take, and the lists that users type."""
 
+import re
+from itertools import takewhile
 from pathlib import Path
 
 import click
@@ -7,6 +9,33 @@ import click
 from rsisr.errors import UsageError
 
 PATH = click.Path(readable=False, path_type=Path)  # the library makes the checks
+_LISTS = ("LIST", "W,S,E,N")
+_LIST_ITEM = re.compile(r"[-B]?[\d.]+,?")
+
+
+class Command(click.Command):
+    """Refuses the slips that click would take for something else."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = (each for each in self.params if isinstance(each, click.Option))
+        valued = {name: each for each in options if not each.is_flag for name in each.opts}
+        words = [*takewhile(lambda word: word != "--", args), "", ""]
+        given = set()
+        for word, value, after in zip(words, words[1:], words[2:], strict=False):
+            name, attached, _ = word.partition("=")
+            if f"-{name}" in valued:
+                raise UsageError(f"{name}: write -{name}, with two dashes")
+            if not (option := valued.get(name)):
+                continue
+            if option in given and not option.multiple:
+                raise UsageError(f"{name}: given twice, but takes one value")
+            given.add(option)
+            if not attached and value.startswith("--"):
+                raise UsageError(f"{name}: needs a value before {value}")
+            if option.metavar in _LISTS and all(map(_LIST_ITEM.fullmatch, (value, after))):
+                raise UsageError(f"{name} {value} {after}: put commas between, and no spaces")
+        return super().parse_args(ctx, args)
+
 
 bands = click.option(
     "--bands", metavar="LIST", help="Blue, green, red and NIR, by name or position from 1: 2,3,4,5."
@@ -16,7 +45,7 @@ precision = click.option(
     "--precision",
     default="auto",
     metavar="NAME",
-    help="auto (the fastest that keeps the accuracy), float32 or bfloat16.",
+    help="float32, bfloat16 or auto: the fastest of those and 8-bit integers that is accurate.",
 )
 threads = click.option(
     "--threads", type=int, metavar="N", help="Default: the cores that the process may use."

@@ -13,10 +13,15 @@ from rsisr.cli import parsing, terminal
 _COUNT = click.IntRange(min=1)
 
 
-@click.command()
+@click.command(cls=parsing.Command)
 @click.argument("dataset", type=parsing.PATH)
 @option(
-    "--out", type=parsing.PATH, required=True, metavar="DIR", help="The folder for the run's files."
+    "--out",
+    "-o",
+    type=parsing.PATH,
+    required=True,
+    metavar="DIR",
+    help="The folder for the run's files.",
 )
 @option("--model", "--recipe", metavar="NAME|FILE", help="A recipe. Default: fast.")
 @option("--steps", type=_COUNT, metavar="N", help="Default: the recipe's.")
@@ -29,7 +34,7 @@ _COUNT = click.IntRange(min=1)
 @option("--gan", is_flag=True, help="Train against the discriminator.")
 @option("--backbone", metavar="NAME|FILE", help="vgg16 or vgg19, for --gan.")
 @option("--resume", is_flag=True, help="Go on with the run in --out.")
-@option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Default: 0.")
+@option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="Default: 0.")
 @parsing.threads
 @parsing.device
 @parsing.precision

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rsisr.pipeline.options import Result
 
 
-@click.command(short_help="Upscale Landsat scenes to 10 m.")
+@click.command(short_help="Upscale Landsat scenes to 10 m.", cls=parsing.Command)
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @option("--out", "-o", type=PATH, metavar="FILE", help="The GeoTIFF to write.")
 @option(
@@ -81,6 +81,8 @@ def upscale(
     if (out is None) == (given["out_dir"] is None):
         raise UsageError("give either --out FILE for one scene or --out-dir DIR for any number")
     sources = [*inputs, *(read_list(from_list) if from_list else ())]
+    if "" in sources:
+        raise UsageError("an input's name is empty; check the variable that holds it")
     if not sources:
         raise UsageError("no input; name a scene, or a list of them with --from-list")
     if out and len(sources) > 1:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rsisr.arguments import Source, band_list, type_checked
-from rsisr.dataset.store import SPLITS
+from rsisr.dataset.store import MANIFEST, SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.metrics.lpips import load_lpips
 from rsisr.metrics.methods import load_models
@@ -54,10 +54,15 @@ def evaluate(
     """Score models on a dataset, a result against a reference, or models against a scene's pan."""
     bands, reference_bands, input_bands = map(band_list, (bands, reference_bands, input_bands))
     form: Form = "pan" if against_pan else "dataset" if reference is None else "reference"
-    if form == "dataset" and Path(subject).is_file():
+    is_dataset = (Path(subject) / MANIFEST).exists()
+    if form == "dataset" and Path(subject).exists() and not is_dataset:
         raise UsageError(
-            f"{subject}: a file needs something to be compared with; "
-            "add --reference FILE or --against-pan, or give a dataset's folder"
+            f"{subject}: not a whole dataset, so it needs something to be compared with; "
+            "add --reference FILE or --against-pan, or run rsisr build-dataset"
+        )
+    if form == "reference" and is_dataset:
+        raise UsageError(
+            f"{reference}: a dataset needs no reference; repeat --model for each model"
         )
     given = {
         "--reference": reference,

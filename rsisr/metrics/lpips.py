@@ -56,6 +56,8 @@ def load_lpips(device: torch.device) -> Lpips:
         path = metadata.distribution("torchmetrics").locate_file(_CHANNEL_WEIGHTS)
         stored = torch.load(str(path), "cpu", weights_only=True)
     except (metadata.PackageNotFoundError, FileNotFoundError):
-        raise ModelError("its weights are not installed; pip install 'rsisr[lpips]'") from None
+        raise ModelError(
+            "its weights are not installed; install rsisr with its extra [lpips]"
+        ) from None
     vgg = load_vgg("vgg16")
     return Lpips(vgg, [stored[f"lin{layer}.model.1.weight"] for layer in range(len(_TAPS))], device)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rsisr.arguments import OnProgress, Source, no_progress, type_checked
+from rsisr.errors import UsageError
 from rsisr.pipeline.attempts import Results
 from rsisr.pipeline.batch import run_tasks
 from rsisr.pipeline.job import upscale_scene
@@ -19,7 +20,7 @@ def upscale(
     source: Source, out: Source, *, progress: OnProgress = no_progress, **options: Any
 ) -> Result:
     """Do what `rsisr upscale SOURCE --out OUT` does. `options` are the fields of `Options`."""
-    chosen = Options(out_dir=None, **options)
+    chosen = _options(None, options)
     return upscale_scene(source, Path(out), chosen, Weights(chosen), progress)
 
 
@@ -38,4 +39,10 @@ def upscale_all(
     generator stops the batch and keeps finished tiles. `progress` is called from another thread.
     """
     listed = [sources] if isinstance(sources, str | os.PathLike) else sources
-    return run_tasks(batch_tasks(listed, Options(out_dir=out_dir, **options)), scheduler, progress)
+    return run_tasks(batch_tasks(listed, _options(out_dir, options)), scheduler, progress)
+
+
+def _options(out_dir: Source | None, given: dict[str, Any]) -> Options:
+    if unknown := given.keys() - (Options.__annotations__.keys() - {"out_dir"}):
+        raise UsageError(f"{min(unknown)}: no such keyword; see docs/upscale.md")
+    return Options(out_dir=out_dir, **given)

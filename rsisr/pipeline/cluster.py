@@ -23,7 +23,7 @@ def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Res
     try:
         import distributed
     except ImportError:
-        raise UsageError("--scheduler needs Dask; run pip install 'rsisr[cluster]'") from None
+        raise UsageError("--scheduler needs Dask; install rsisr with its extra [cluster]") from None
     dask: Any = distributed  # its functions have no annotations
     try:
         client = dask.Client(address, set_as_default=False)

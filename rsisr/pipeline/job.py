@@ -88,7 +88,7 @@ class _Making:
         from rsisr.pipeline.render import render
         from rsisr.pipeline.tiling import Tiling
 
-        options, tags = self._options, self._tags
+        options, tags = self._options, self._tags | {"RSISR_PRECISION": predictor.precision}
         with one_thread(), ExitStack() as closing, ExitStack() as holding_turn:
             inputs = prepare(self._scene, options, predictor.recipe, closing, self.notes, tags)
             tilings = []

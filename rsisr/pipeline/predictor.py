@@ -50,8 +50,11 @@ class Predictor:
     ) -> None:
         self.device = choose_device(device)
         integers = precision == "auto" and self.device.type == "cpu" and integer.has_kernels()
-        self.arithmetic = choose_precision(precision, self.device), integers
-        self.model = model.for_inference(self.device, *self.arithmetic)
+        floats = choose_precision(precision, self.device)
+        self.model = model.for_inference(self.device, floats, integers)
+        self.precision = str(floats if model.body else torch.float32).removeprefix("torch.")
+        if any(isinstance(part, integer.IntegerChain) for part in model.modules()):
+            self.precision += ", int8"
         self.recipe, self.name, self.sha256 = model.recipe, model.recipe.name, sha256
         self.on_gpu = self.device.type == "cuda"
         # A router's patches are small, so it gains from pooling those of several tiles.

@@ -68,7 +68,7 @@ def open_writers(
 ) -> dict[Product, CogWriter]:
     predictor, creation = tiling.predictor, parse_creation_options(tiling.options.co)
     # Finished blocks are taken up only by a run that would compute the very same ones.
-    key = repr((tags, predictor.device.type, predictor.arithmetic))
+    key = repr((tags, predictor.device.type))
     boxes = [tile.box for tile in tiling.tiles]
     writers = {}
     for product, path in deliverable.paths.items():

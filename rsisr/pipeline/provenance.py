@@ -16,12 +16,13 @@ from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options
 from rsisr.scenes import Scene, gdal
 from rsisr.scenes.locations import file_name, is_virtual, split
 from rsisr.scenes.rasters import RESULT_TAG
+from rsisr.shipping import shipped
 
 JOB_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_SOURCE"
 
 # They change no pixel beyond rounding, or are covered by the weights' hash.
 _INCIDENTAL = {"model", "weights", *EXTRA_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
-    "tile_size", "batch_size", "threads", "device", "precision"
+    "tile_size", "batch_size", "threads", "device"
 }  # fmt: skip
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 
@@ -50,6 +51,8 @@ def _stamps(sources: Iterable[str]) -> list[str]:
         if is_virtual(source):
             # Without the query and the password, which expire.
             stamps.append(_CREDENTIALS.sub("", "".join(split(source)[:2])))
+        elif path.is_relative_to(shipped("examples/data")):
+            stamps.append(f"{path.name} of rsisr")  # each install gives it a new time
         elif path.is_file():
             stamps.append(f"{path.name} {path.stat().st_size} {path.stat().st_mtime_ns}")
         else:

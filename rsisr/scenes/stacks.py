@@ -79,7 +79,7 @@ class Stack:
         if bands is not None:
             places = self.find(bands, instrument)
             check_four(places, label)
-            return self.draft(places, "chosen with --bands")
+            return self.draft(places, f"chosen with --bands {','.join(map(str, bands))}")
         check_has_colours(instrument, label)
         if len(names) < len(COLOURS):
             raise InputError(

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from PIL import Image
 from products import encode, landscape, write_landsat, write_stack
 from running import command, read, upscaled
 
+import rsisr
 from rsisr.nets.catalog import model_names
 
 
@@ -78,6 +80,37 @@ def test_wrong_usage_gets_one_line_and_status_2(tmp_path, options):
         "upscale", write_stack(tmp_path / "in.tif"), "--out", tmp_path / "o.tif", *options
     )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("upscale a.tif --out-dir --dry-run", "--out-dir: needs a value"),
+        ("upscale a.tif -o b.tif --mgrs 33UUP --mgrs=32UQU", "--mgrs: given twice"),
+        ("build-dataset -o a --out b", "--out: given twice"),
+        ("upscale a.tif -out b.tif", "two dashes"),
+        ("upscale a.tif -o b.tif --bbox -86.6 12.4 -86.5 12.5", "put commas between"),
+        ("inspect a.tif --bands B2, B3, B4, B5", "put commas between"),
+        ("upscale '' -o b.tif", "name is empty"),
+    ],
+)
+def test_a_slip_is_named_and_nothing_is_made(tmp_path, line, cause):
+    done = command(*shlex.split(line), cwd=tmp_path)
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert cause in done.stderr
+
+
+def test_a_result_names_its_precision_and_is_not_taken_for_another(tmp_path):
+    scene, out = write_stack(tmp_path / "in.tif"), tmp_path / "out.tif"
+    assert upscaled(scene, out, precision="float32").tags["RSISR_PRECISION"] == "float32"
+    with pytest.raises(rsisr.RsisrError, match="--overwrite"):
+        rsisr.upscale(scene, out)
+
+
+@pytest.mark.parametrize("call", [rsisr.upscale, rsisr.upscale_all, rsisr.evaluate])
+def test_an_unknown_keyword_is_our_error(call):
+    with pytest.raises(rsisr.RsisrError, match="colour"):
+        call("in.tif", "out.tif", colour=1)
 
 
 def test_the_demo_draws_its_picture_and_can_be_run_again(tmp_path):

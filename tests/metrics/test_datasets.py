@@ -138,7 +138,7 @@ def test_lpips_without_its_extra_names_the_extra(monkeypatch):
         raise metadata.PackageNotFoundError(name)
 
     monkeypatch.setattr(metadata, "distribution", absent)
-    with pytest.raises(ModelError, match=r"rsisr\[lpips\]"):
+    with pytest.raises(ModelError, match=r"extra \[lpips\]"):
         lpips.load_lpips(torch.device("cpu"))
 
 
