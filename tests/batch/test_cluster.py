@@ -39,5 +39,5 @@ def test_a_worker_killed_mid_scene_changes_no_byte(tmp_path, archive):
 
 def test_without_dask_there_is_a_hint(tmp_path, scenes, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(UsageError, match=r"rsisr\[cluster\]"):
+    with pytest.raises(UsageError, match=r"extra \[cluster\]"):
         next(rsisr.upscale_all(scenes("a"), tmp_path, scheduler="unused"))
