@@ -14,7 +14,14 @@ import torch
 
 from rsisr.cli.process import tune
 from rsisr.nets.catalog import shipped_weights
-from rsisr.nets.hardware import choose_precision, one_thread, usable_cores, use_threads
+from rsisr.nets.hardware import (
+    choose_device,
+    choose_precision,
+    one_thread,
+    usable_cores,
+    use_threads,
+)
+from rsisr.nets.swin import Dense
 from rsisr.nets.weights import load_model
 from rsisr.pipeline.predictor import Predictor
 
@@ -88,7 +95,17 @@ def training(device, precision):
     return rates
 
 
+def ceiling(device):
+    """Multiply-adds a second in a large float32 matrix product, which no network can beat."""
+    left, right = torch.rand(2, 2048, 2048, device=device)
+    layer = Dense(2048, 2048).eval().requires_grad_(False).to(device)
+    return 2048**3 / min(
+        seconds(work, device) for work in (lambda: left @ right, lambda: layer(left))
+    )
+
+
 def rows(device="auto"):
+    yield f"| float32 matrix product | {ceiling(choose_device(device)) / 1e9:.0f} G/s | | |"
     for precision in ("auto", "float32"):
         predictor = Predictor.load("ngstgan", device=device, precision=precision)
         name = f"{predictor.device.type}, {str(predictor.model.precision).removeprefix('torch.')}"

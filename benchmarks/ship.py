@@ -55,8 +55,9 @@ def ship(weights, dataset, folder):
         scores[f"multiply_adds{suffix}"] = multiply_adds(weights, pan)
     scores[SPEED] = pixels_per_second(weights, folder)
     scores = {key: round(float(value), 3) + 0 for key, value in (header.scores | scores).items()}
-    # The model's own recipe, not that of its last stage.
-    header = replace(header, recipe=find_recipe(header.recipe.name), scores=scores)
+    # The model's own training plan, not that of its last stage.
+    recipe = replace(find_recipe(header.recipe.name), network=header.recipe.network)
+    header = replace(header, recipe=recipe, scores=scores)
     content = encode_weights(load_model(Path(weights)), header)
     (shipped("weights") / f"{header.recipe.name}.safetensors").write_bytes(content)
     print(header.recipe.name, scores, flush=True)
