@@ -93,6 +93,16 @@ def exports(trials):
     print_table("export, dB", ["put back", "damped", "as it is"], {"fast": np.mean(gains, 0)})
 
 
+def precisions(trials):
+    gains = defaultdict(list)
+    for trial in trials:
+        for name in ("float32", "auto"):
+            results = (trial.upscaled("fast", pan, precision=name) for pan in (False, True))
+            gains[name].append([trial.gain(result) for result in results])
+    for name, found in gains.items():
+        print(f"fast, --precision {name}, dB:", *np.mean(found, 0).round(3))
+
+
 def routing(trials, model):
     """The gain of each depth, and the error where two classes meet against one depth throughout."""
     gains, squares = defaultdict(list), np.zeros((2, 2))
@@ -129,5 +139,6 @@ if __name__ == "__main__":
         accuracy(simulated_trials(given.dataset, given.split, scratch), given.models)
         artefacts(scratch, given.models)
         exports(simulated_trials(given.dataset, given.split, scratch))
+        precisions(simulated_trials(given.dataset, given.split, scratch))
         for routed in (model for model in given.models if predictor(model).model.classifier):
             routing(simulated_trials(given.dataset, given.split, scratch), routed)

@@ -25,9 +25,10 @@ BORDER = 18
 
 
 @cache
-def predictor(model):
+def predictor(model, precision="auto"):
     """A shipped model's name, or a weights file."""
-    return Predictor.load(weights=model) if Path(model).is_file() else Predictor.load(model)
+    choice = {"weights": model} if Path(model).is_file() else {"model": model}
+    return Predictor.load(**choice, precision=precision)
 
 
 def write(path, pixels, transform, crs=CRS):
@@ -56,9 +57,8 @@ class Trial:
 
     def upscaled(self, model, pan=False, **options):
         chosen = Options(pan=pan and self.pan, overwrite=True, **options)
-        return self.read(
-            upscale_scene(self.stack, self.folder / "out.tif", chosen, predictor(model)).output
-        )
+        loaded = predictor(model, chosen.precision)
+        return self.read(upscale_scene(self.stack, self.folder / "out.tif", chosen, loaded).output)
 
     def read(self, path):
         with rasterio.open(path) as file:
