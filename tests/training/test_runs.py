@@ -218,5 +218,5 @@ def test_a_wider_network_starts_as_the_narrow_one(tmp_path, dataset, recipe):
 def test_weights_get_peaks_only_if_integers_keep_their_gain(tmp_path, dataset, recipe, monkeypatch):
     data, model = dataset(), recipe(top="linear = false")
     assert read_header(train(data, tmp_path / "fine", model=model, steps=60)).peaks
-    monkeypatch.setattr("rsisr.nets.integer._HEADROOM", 1e-4)  # every feature is clipped
+    monkeypatch.setattr("rsisr.nets.integer._LEAST_RANGE", 1e4)  # every feature rounds to 0
     assert not read_header(train(data, tmp_path / "coarse", model=model, steps=60)).peaks
