@@ -57,8 +57,7 @@ class Predictor:
             self.precision += ", int8"
         self.recipe, self.name, self.sha256 = model.recipe, model.recipe.name, sha256
         self.on_gpu = self.device.type == "cuda"
-        # A router's patches are small, so it gains from pooling those of several tiles.
-        self.default_batch = _GPU_BATCH if self.on_gpu else 2 if model.classifier else 1
+        self.default_batch = _GPU_BATCH if self.on_gpu else 1
         self.largest_batch: int | None = None  # set once memory has run out
         self._turn: AbstractContextManager[Any] = nullcontext()
         if self.on_gpu:

@@ -13,6 +13,7 @@ from rsisr.nets.recipe import PcfiShape
 from rsisr.nets.swin import partition
 
 _CPU_CHUNK_PIXELS = 16384  # patches go through in groups that fit the processor's cache
+_CPU_CHUNK_SHAPES = 4
 
 
 class PcfiBody(Body):
@@ -44,13 +45,20 @@ class PcfiBody(Body):
         for route, (start, stop) in enumerate(pairwise((0, *self.depths))):
             chosen = (classes >= route).nonzero()[:, 0].to(patches.device)
             if len(chosen) and (stretch := self.chain[start : min(stop, limit)]):
-                patches = patches.index_copy(0, chosen, self._run(stretch, patches[chosen]))
+                self._run(stretch, patches, chosen)
         joined = (
             patches.view(grid.shape).transpose(2, 3).reshape(features.shape).permute(0, 3, 1, 2)
         )
         result: Tensor = self.blend(joined) + joined
         return result
 
-    def _run(self, stretch: nn.Module, patches: Tensor) -> Tensor:
-        chunk = len(patches) if patches.is_cuda else max(1, _CPU_CHUNK_PIXELS // self.multiple**2)
-        return torch.cat([stretch(part) for part in torch.split(patches, chunk)])
+    def _run(self, stretch: nn.Module, patches: Tensor, chosen: Tensor) -> None:
+        """Replace the chosen patches with what the stretch makes of them."""
+        if patches.is_cuda or self.training:
+            patches[chosen] = stretch(patches[chosen])
+            return
+        size = max(1, _CPU_CHUNK_PIXELS // self.multiple**2)
+        for part in chosen.tensor_split(list(range(size, len(chosen), size))):
+            # oneDNN keeps kernels for every shape that it meets, so it is shown only a few.
+            spare = part[:1].expand(-len(part) % max(1, size // _CPU_CHUNK_SHAPES))
+            patches[part] = stretch(patches[torch.cat([part, spare])])[: len(part)]
