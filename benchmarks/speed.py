@@ -116,11 +116,11 @@ def networks(_):
 
 
 def memory(_):
-    """A strip as wide as a full scene, since width is all that memory grows with."""
+    """A whole scene would take `ngstgan` an hour, so it gets a strip of the full width."""
     strip = "--bbox", "0,3280000,1000000,3280300", "--bbox-crs", "EPSG:32616"
-    for model in ("ngstgan", "pcfi"):
-        cost = run(upscale(scene(7700), "--model", model, *strip))
-        print(f"{model}, a full-width strip: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
+    for model, side, part in (("pcfi", 7700, ()), ("pcfi", 2435, ()), ("ngstgan", 7700, strip)):
+        cost = run(upscale(scene(side), "--model", model, *part))
+        print(f"{model}, {'a strip of ' if part else ''}{side}²: {cost.megabytes:.0f} MB")
 
 
 def others(_):
