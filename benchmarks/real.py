@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from trials import Trial, inner, label, modes, predictor, print_table, write
+from trials import Trial, inner, keyword, label, modes, predictor, print_table, write
 
 import rsisr
 from rsisr.dataset.simulate import Sensor
@@ -63,8 +63,9 @@ def against_pair(folder, source, bands, reference, model):
         pixels, valid = scene.read(scene.grid.box)
         chosen = np.where(valid, pixels[[int(band) - 1 for band in bands.split(",")]], np.nan)
         stack = write(Path(folder) / "pair.tif", chosen, scene.grid.transform, scene.grid.crs)
-    choice = {"weights": model} if Path(model).is_file() else {"model": model}
-    out = rsisr.upscale(stack, Path(folder) / "pair-10m.tif", overwrite=True, **choice).output
+    out = rsisr.upscale(
+        stack, Path(folder) / "pair-10m.tif", overwrite=True, **keyword(model)
+    ).output
     visible = {"bands": [1, 2, 3], "reference_bands": [3, 2, 1]}
     return rsisr.evaluate(out, reference, input=stack, lpips=False, **visible).scores["result"][
         "gain_db"

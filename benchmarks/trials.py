@@ -24,11 +24,16 @@ FINE = Affine(10, 0, 350_030, 0, -10, 5_350_000)
 BORDER = 18
 
 
-@cache
+_load = cache(Predictor.load)
+
+
+def keyword(model):
+    """For a shipped model's name, or a weights file."""
+    return {"weights": model} if Path(model).is_file() else {"model": model}
+
+
 def predictor(model, precision="auto"):
-    """A shipped model's name, or a weights file."""
-    choice = {"weights": model} if Path(model).is_file() else {"model": model}
-    return Predictor.load(**choice, precision=precision)
+    return _load(**keyword(model), precision=precision)
 
 
 def write(path, pixels, transform, crs=CRS):

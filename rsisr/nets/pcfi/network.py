@@ -58,7 +58,7 @@ class PcfiBody(Body):
             patches[chosen] = stretch(patches[chosen])
             return
         size = max(1, _CPU_CHUNK_PIXELS // self.multiple**2)
-        for part in chosen.tensor_split(list(range(size, len(chosen), size))):
+        for part in torch.split(chosen, size):
             # oneDNN keeps kernels for every shape that it meets, so it is shown only a few.
             spare = part[:1].expand(-len(part) % max(1, size // _CPU_CHUNK_SHAPES))
             patches[part] = stretch(patches[torch.cat([part, spare])])[: len(part)]
