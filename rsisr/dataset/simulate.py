@@ -10,11 +10,13 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from rsisr.nets.kernels import gaussian_sampler
+from rsisr.nets.kernels import gaussian_sampler, lanczos_sampler
 from rsisr.nets.optics import BLUR_METRES, NOISE, PAN_BLUR_METRES, PAN_MIX, PAN_NOISE
 
 SCALE = 3
 FINE_METRES = 10.0
+_RESAMPLED_SHARE = 0.15  # of the sensors: exports that were interpolated once more
+_RESAMPLING_METRES = 10.0  # the most blur that this adds
 
 PerAxis = tuple[Tensor | float, Tensor | float]
 
@@ -32,34 +34,42 @@ class Sensor:
     """
 
     blur: PerAxis = (BLUR_METRES, BLUR_METRES)
-    noise: Tensor | float = 0.0004
+    noise: Tensor | float = NOISE
     pan_blur: Tensor | float = PAN_BLUR_METRES
-    pan_noise: Tensor | float = 0.0012
+    pan_noise: Tensor | float = PAN_NOISE
     pan_shift: PerAxis = (0.0, 0.0)
     pan_mix: Tensor | tuple[float, ...] = PAN_MIX
 
     def observe(self, fine: Tensor, random: Generator) -> Landsat:
         """`fine` is [batch, 4, 3 × rows, 3 × columns]. Pixel 0 is centred between its 0 and 1."""
         mix = torch.as_tensor(self.pan_mix).view(-1, 4, 1, 1)
-        pixels = _sample(fine, SCALE, self.blur, (0.0, 0.0))
         visible = (fine * mix).sum(1, keepdim=True)
-        pan_blur = (self.pan_blur, self.pan_blur)
-        pan = _sample(visible, SCALE / 2, pan_blur, self.pan_shift)
-        return Landsat(_noisy(pixels, self.noise, random), _noisy(pan, self.pan_noise, random))
+        bands, pan = [], []
+        for size, blur, shift in zip(fine.shape[-2:], self.blur, self.pan_shift, strict=True):
+            bands.append(gaussian_sampler(_centres(size, SCALE), _in_pixels(blur), size))
+            centres = _centres(size, SCALE / 2) + _in_pixels(shift)[..., 0]
+            pan.append(lanczos_sampler(centres, _in_pixels(self.pan_blur), size))
+        return Landsat(
+            _noisy(_sample(fine, *bands), self.noise, random),
+            _noisy(_sample(visible, *pan), self.pan_noise, random),
+        )
 
 
 def _per_sample(value: Tensor | float) -> Tensor:
     return torch.as_tensor(value).view(-1, 1, 1, 1)
 
 
-def _sample(fine: Tensor, step: float, blur: PerAxis, shift: PerAxis) -> Tensor:
-    matrices = []
-    for axis, size in enumerate(fine.shape[-2:]):
-        centres = torch.arange(0, size, step) + 0.5 + _per_sample(shift[axis])[..., 0] / FINE_METRES
-        matrices.append(gaussian_sampler(centres, _per_sample(blur[axis]) / FINE_METRES, size))
+def _in_pixels(metres: Tensor | float) -> Tensor:
+    return _per_sample(metres) / FINE_METRES
+
+
+def _centres(size: int, step: float) -> Tensor:
+    return torch.arange(0, size, step) + 0.5
+
+
+def _sample(fine: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     # One product for each sample, rather than for each band.
-    rows = fine.flatten(1, 2) @ matrices[1][:, 0].mT
-    return matrices[0] @ torch.unflatten(rows, 1, fine.shape[1:3])
+    return rows @ torch.unflatten(fine.flatten(1, 2) @ columns[:, 0].mT, 1, fine.shape[1:3])
 
 
 def _noisy(clean: Tensor, sigma: Tensor | float, random: Generator) -> Tensor:
@@ -67,22 +77,21 @@ def _noisy(clean: Tensor, sigma: Tensor | float, random: Generator) -> Tensor:
 
 
 def random_sensor(count: int, random: Generator) -> Sensor:
-    """A sensor for each sample: most near the measure's, a third as real scenes come."""
-    is_real = torch.rand(count, generator=random) < 1 / 3
-    spread = torch.where(is_real, 1.0, 0.3)
+    """A sensor for each sample, spread around Landsat 8/9 as real scenes and exports are."""
+    spread, resampled, softness = torch.rand(3, count, generator=random)
 
     def around(sigma: float, *shape: int) -> Tensor:
         draw = torch.randn(*shape, count, generator=random).clamp(-2.5, 2.5)
-        return draw * sigma * spread
+        return draw * sigma * spread  # long tails: most scenes are near the middle
 
-    usual = Sensor()
-    blur = around(0.11).exp()
+    softening = (resampled < _RESAMPLED_SHARE) * softness.sqrt() * _RESAMPLING_METRES
+    blur = torch.hypot(BLUR_METRES * around(0.1).exp(), softening)
     pan_mix = torch.tensor(PAN_MIX)[:, None] * (1 + around(0.12, 4)) + around(0.02, 4)
     return Sensor(
-        blur=(usual.blur[0] * blur * around(0.04).exp(), usual.blur[1] * blur * around(0.04).exp()),
-        noise=torch.where(is_real, NOISE, usual.noise) * around(0.7).exp(),
-        pan_blur=usual.pan_blur * around(0.17).exp(),
-        pan_noise=torch.where(is_real, PAN_NOISE, usual.pan_noise) * around(0.7).exp(),
+        blur=(blur * around(0.04).exp(), blur * around(0.04).exp()),
+        noise=NOISE * around(0.8).exp(),
+        pan_blur=PAN_BLUR_METRES * around(0.3).exp().clamp_max(1.6),
+        pan_noise=PAN_NOISE * around(0.8).exp(),
         pan_shift=(around(2.0), around(2.0)),
         # Haze dims the pan band, which is top of atmosphere, by an amount that varies in a scene.
         pan_mix=(pan_mix * around(0.15).exp()).T.contiguous(),

@@ -73,5 +73,16 @@ def gaussian_sampler(centres: Tensor, sigma: Tensor | float, size: int) -> Tenso
     return exponent.softmax(-1)
 
 
+def lanczos_sampler(centres: Tensor, sigma: Tensor | float, size: int) -> Tensor:
+    """As `gaussian_sampler`, for a σ well under a pixel: three taps, and then Lanczos.
+
+    A sampled Gaussian so narrow would blur a pixel's centre and its corner unequally.
+    """
+    distance = torch.arange(-1, size + 1, device=centres.device) - centres[..., None]
+    taps = distance.sinc() * (distance / LANCZOS_REACH).sinc() * (distance.abs() < LANCZOS_REACH)
+    blurred = taps[..., 1:-1] + sigma**2 / 2 * taps.diff(2)
+    return blurred / blurred.sum(-1, keepdim=True)
+
+
 def trim(image: Tensor, border: int) -> Tensor:
     return image[..., border : image.shape[-2] - border, border : image.shape[-1] - border]

@@ -97,6 +97,7 @@ class Training(Table, frozen=True):
     # (share of the steps, share of the depth used until then); the rest runs at full depth.
     growth: tuple[tuple[Share, Share], ...] = ()
     pan_share: Annotated[float, Meta(ge=0, le=1)] = 2 / 3  # of the steps; it holds more to learn
+    refit_linear: bool = False  # fit the linear path anew when fine-tuning, as for another sensor
     teacher: str | None = None  # a model whose output stands in for most of the target
     losses: Losses = Losses()
     backbone: str = "vgg16"

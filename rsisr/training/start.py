@@ -128,7 +128,8 @@ def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: in
             # In a wider network, the old channels start deaf to the new ones.
             values[: len(source[name])] = 0
             values[tuple(map(slice, source[name].shape))] = source[name]
-    elif model.recipe.wrapper and model.recipe.linear:
+    recipe = model.recipe
+    if recipe.wrapper and recipe.linear and (not weights or recipe.training.refit_linear):
         for mode in range(len(model.filters)):
             streams = (random_for(seed, index, 1) for index in range(_FILTER_BATCHES))
             with torch.no_grad():
