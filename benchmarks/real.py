@@ -16,14 +16,14 @@ import torch
 from trials import Trial, inner, keyword, label, modes, predictor, print_table, write
 
 import rsisr
+from rsisr.align.pan import fit_pan
 from rsisr.dataset.simulate import Sensor
-from rsisr.matching.pan import fit_pan
-from rsisr.metrics.measures import spectral_angles
+from rsisr.evaluation.measures import spectral_angles
+from rsisr.grids.resampling import Regridded, read_filled
 from rsisr.nets.catalog import model_names
 from rsisr.nets.kernels import gaussian_sampler
 from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
-from rsisr.regrid.reading import Regridded, read_filled
-from rsisr.scenes import open_layer, open_raster, open_scene
+from rsisr.readers import open_layer, open_raster, open_scene
 
 
 def bands_of(source):

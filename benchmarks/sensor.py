@@ -17,11 +17,11 @@ from scipy.ndimage import correlate
 from scipy.optimize import brentq
 from trials import Trial, print_table
 
-from rsisr.matching.pan import fit_pan
-from rsisr.matching.shift import align, local_mean
-from rsisr.matching.windows import Clear, sample_windows
+from rsisr.align.pan import fit_pan
+from rsisr.align.shift import align, local_mean
+from rsisr.align.windows import Clear, sample_windows
 from rsisr.nets.optics import PAN_BLUR_METRES, PAN_MIX
-from rsisr.scenes import open_layer, open_scene
+from rsisr.readers import open_layer, open_scene
 
 BLOCK = 16
 

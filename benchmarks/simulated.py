@@ -15,7 +15,7 @@ from affine import Affine
 from trials import FINE, Trial, inner, label, modes, predictor, print_table, simulated_trials, write
 
 from rsisr.dataset.simulate import Sensor
-from rsisr.metrics.measures import ndvi_errors, spectral_angles
+from rsisr.evaluation.measures import ndvi_errors, spectral_angles
 from rsisr.nets.catalog import model_names
 
 COLUMNS = ["gain, dB", "NIR gain, dB", "angle, °", "NDVI error × 100", "consistency"]
@@ -85,9 +85,9 @@ def exports(trials):
             return trial.gain(trial.upscaled(model, like=like))
 
         found = [gain("fast")]
-        with patch("rsisr.pipeline.exports._lattices", return_value=[]):
+        with patch("rsisr.readers.reprojection._lattices", return_value=[]):
             found.append(gain("fast"))
-            with patch("rsisr.pipeline.exports.JITTERED_STRENGTH", 1):
+            with patch("rsisr.readers.reprojection.JITTERED_STRENGTH", 1):
                 found.append(gain("fast"))
         gains.append(np.array(found) - gain("bicubic"))
     print_table("export, dB", ["put back", "damped", "as it is"], {"fast": np.mean(gains, 0)})

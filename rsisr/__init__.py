@@ -10,7 +10,7 @@ from rsisr.errors import RsisrError
 
 if TYPE_CHECKING:
     from rsisr.dataset.build import build_dataset
-    from rsisr.metrics.evaluation import evaluate
+    from rsisr.evaluation.evaluation import evaluate
     from rsisr.pipeline.api import upscale, upscale_all
     from rsisr.pipeline.inspection import inspect
     from rsisr.pipeline.options import Result
@@ -31,7 +31,7 @@ __all__ = [
 _MODULES = {
     "Result": "pipeline.options",
     "build_dataset": "dataset.build",
-    "evaluate": "metrics.evaluation",
+    "evaluate": "evaluation.evaluation",
     "inspect": "pipeline.inspection",
     "train": "training.run",
     "upscale": "pipeline.api",

@@ -36,7 +36,7 @@ def check_types(values: Mapping[str, Any], hints: Mapping[str, Any]) -> None:
         if not _fits(value, hints[name]):
             shown = " ".join(repr(value).split())
             wanted = inspect.formatannotation(hints[name]).replace("collections.abc.", "")
-            raise UsageError(f"{name}={shown:.60}: has the wrong type; give {wanted}")
+            raise UsageError(f"{name}={shown:.60}", "has the wrong type", f"give {wanted}")
 
 
 def type_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -45,7 +45,7 @@ def type_checked(function: Callable[_P, _R]) -> Callable[_P, _R]:
         try:
             given = inspect.signature(function).bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise UsageError(f"rsisr.{function.__name__}: {error}") from None
+            raise UsageError(f"rsisr.{function.__name__}", str(error)) from None
         check_types(given, function.__annotations__)
         return function(*args, **kwargs)
 

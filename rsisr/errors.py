@@ -1,8 +1,29 @@
-"""Every failure that a user can cause. A message is one line: the file, the cause, the remedy."""
+"""Every failure that a user can cause, as one line: "source: cause; remedy"."""
+
+import re
+from typing import Any, Self
+
+# A URL's password, and its query, which may hold a signature under any name.
+_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*\?)[^\s'\"]*[^\s'\"):;,]")
+
+
+def redacted(text: str) -> str:
+    """Text that is safe to print, though it may quote URLs."""
+    return _QUERY.sub(r"\1…", _PASSWORD.sub("", text))
 
 
 class RsisrError(Exception):
-    """The base of all errors that the command prints as one line."""
+    """`source` is the file or option at fault, `cause` what is wrong, and `remedy` what to do."""
+
+    def __init__(self, source: object, cause: str, remedy: str = "") -> None:
+        self.source = None if source is None else redacted(str(source))
+        self.cause, self.remedy = redacted(cause), redacted(remedy)
+        line = ": ".join(filter(None, [self.source, self.cause]))
+        super().__init__(" ".join("; ".join(filter(None, [line, self.remedy])).splitlines()))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), (self.source, self.cause, self.remedy)
 
 
 class UsageError(RsisrError):
@@ -11,6 +32,14 @@ class UsageError(RsisrError):
 
 class InputError(RsisrError):
     """A scene, raster or dataset that cannot be read or understood."""
+
+
+class BandsError(InputError):
+    """Bands that cannot be told apart. The remedy depends on which option names them."""
+
+
+class FetchError(InputError):
+    """A server that failed or refused, which is not the same as a file that is absent."""
 
 
 class GridError(RsisrError):

@@ -14,9 +14,9 @@ class _Versioned(msgspec.Struct):
 
 
 def decode_versioned(
-    text: str | bytes, kind: type[_Record], newest: int, error: type[RsisrError], what: str
+    text: str | bytes, kind: type[_Record], newest: int, error: type[RsisrError], source: object
 ) -> _Record:
     """The version is read first, since a newer format may differ in any other field."""
     if (version := msgspec.json.decode(text, type=_Versioned).format_version) > newest:
-        raise error(f"{what} format {version} is newer; upgrade rsisr")
+        raise error(source, f"its format {version} is newer", "upgrade rsisr")
     return msgspec.json.decode(text, type=kind)

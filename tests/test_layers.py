@@ -12,14 +12,18 @@ import rsisr
 
 # A package may import only those on the lines above it.
 LAYERS = [
-    {"errors", "shipping", "pictures", "__version__"},
+    {"errors", "bands", "shipping", "pictures", "__version__"},
     {"versioning"},
-    {"arguments", "grids", "nets"},
-    {"scenes", "output", "regrid"},
-    {"matching"},
-    {"dataset", "pipeline"},
+    {"arguments", "nets"},
+    {"grids"},
+    {"readers", "writers"},
+    {"align"},
+    {"engine"},
+    {"pipeline", "jobs"},
+    {"dataset"},
     {"training"},
-    {"metrics"},
+    {"evaluation"},
+    {"api"},
     {"cli"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

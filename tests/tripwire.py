@@ -10,7 +10,7 @@ import sys
 import threading
 from itertools import count
 
-WRITE = "rsisr.output.cog:CogWriter.write"
+WRITE = "rsisr.writers.cog:CogWriter.write"
 
 
 def before_each_call(target, action):

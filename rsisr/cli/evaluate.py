@@ -55,7 +55,7 @@ def evaluate(
     SUBJECT is a dataset's folder, a result, or a Landsat scene. REFERENCE is as --reference.
     """
     if compared and reference:
-        raise UsageError(f"{compared}: --reference names a reference too; give only one")
+        raise UsageError(compared, "--reference names a reference too", "give only one")
     found = rsisr.evaluate(subject, reference or compared, **given)
     if as_json:
         print_json(found.as_dict())

@@ -13,10 +13,10 @@ def read_list(name: str) -> list[str]:
     try:
         content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
-        raise UsageError(f"--from-list {name}: {error.strerror}; check the path") from error
+        raise UsageError(f"--from-list {name}", error.strerror, "check the path") from error
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
         content = os.fsencode(content.decode("utf-16", "replace"))
     if b"\0" in content:
-        raise UsageError(f"--from-list {name}: not text; give a file with one input a line")
+        raise UsageError(f"--from-list {name}", "not text", "give a file with one input a line")
     lines = (line.strip() for line in content.removeprefix(codecs.BOM_UTF8).splitlines())
     return [os.fsdecode(line) for line in lines if line]

@@ -24,16 +24,16 @@ class Command(click.Command):
         for word, value, after in zip(words, words[1:], words[2:], strict=False):
             name, attached, _ = word.partition("=")
             if f"-{name}" in valued:
-                raise UsageError(f"{name}: write -{name}, with two dashes")
+                raise UsageError(name, f"write -{name}, with two dashes")
             if not (option := valued.get(name)):
                 continue
             if option in given and not option.multiple:
-                raise UsageError(f"{name}: given twice, but takes one value")
+                raise UsageError(name, "given twice, but takes one value")
             given.add(option)
             if not attached and value.startswith("--"):
-                raise UsageError(f"{name}: needs a value before {value}")
+                raise UsageError(name, f"needs a value before {value}")
             if option.metavar in _LISTS and all(map(_LIST_ITEM.fullmatch, (value, after))):
-                raise UsageError(f"{name} {value} {after}: put commas between, and no spaces")
+                raise UsageError(f"{name} {value} {after}", "put commas between, and no spaces")
         return super().parse_args(ctx, args)
 
 
@@ -58,4 +58,4 @@ def number_list(text: str | None, option: str) -> list[float] | None:
     try:
         return None if text is None else [float(part) for part in text.split(",")]
     except ValueError:
-        raise UsageError(f"{option} {text}: give numbers with commas between") from None
+        raise UsageError(f"{option} {text}", "give numbers with commas between") from None

@@ -77,23 +77,26 @@ def upscale(
     An INPUT is a .tar, folder, MTL, band file, stack or URL.
     """
     if pan and no_pan:
-        raise UsageError("--pan and --no-pan exclude each other; give one")
+        raise UsageError(None, "--pan and --no-pan exclude each other", "give one")
     if (out is None) == (given["out_dir"] is None):
-        raise UsageError("give either --out FILE for one scene or --out-dir DIR for any number")
+        raise UsageError(
+            None, "give either --out FILE for one scene or --out-dir DIR for any number"
+        )
     sources = [*inputs, *(read_list(from_list) if from_list else ())]
     if "" in sources:
-        raise UsageError("an input's name is empty; check the variable that holds it")
+        raise UsageError(None, "an input's name is empty", "check the variable that holds it")
     if not sources:
-        raise UsageError("no input; name a scene, or a list of them with --from-list")
+        raise UsageError(None, "no input", "name a scene, or a list of them with --from-list")
     if out and len(sources) > 1:
-        from rsisr.scenes.finding import are_one_product
+        from rsisr.readers.finding import are_one_product
 
         if are_one_product(sources):
             raise UsageError(
-                f"{sources[0]}: all {len(sources)} inputs are files of one product; "
-                "give just one of them, and the rest are found"
+                sources[0],
+                f"all {len(sources)} inputs are files of one product",
+                "give just one of them, and the rest are found",
             )
-        raise UsageError(f"--out takes one input, not {len(sources)}; use --out-dir")
+        raise UsageError(None, f"--out takes one input, not {len(sources)}", "use --out-dir")
     from rsisr.pipeline.batch import run_tasks
     from rsisr.pipeline.options import Options
     from rsisr.pipeline.tasks import Task, batch_tasks

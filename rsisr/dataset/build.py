@@ -56,12 +56,14 @@ def build_dataset(
     kind: Kind
     if images is not None and landsat is None and sentinel2 is None:
         if scale is None or scale not in IMAGE_SCALES:
-            raise UsageError("--images needs --scale 2, 3, 4 or 8")
+            raise UsageError(None, "--images needs --scale 2, 3, 4 or 8")
         sources = catalog.image_sources(Path(images), out, warnings.append)
         kind, jobs = "images", piece_jobs("images", Path(images), sources, scale)
     elif images is None and sentinel2 is not None:
         if scale not in (None, SCALE):
-            raise UsageError(f"--scale {scale} needs --images; Landsat to Sentinel-2 is always 3")
+            raise UsageError(
+                None, f"--scale {scale} needs --images", "Landsat to Sentinel-2 is always 3"
+            )
         scale, sources = SCALE, catalog.sentinel2_sources(Path(sentinel2), warnings.append)
         if landsat is None:
             kind, jobs = "simulated", piece_jobs("simulated", Path(sentinel2), sources, scale)
@@ -75,7 +77,9 @@ def build_dataset(
             pairs = find_pairs(landsats, sources, max_days, patch_size)
             kind, jobs = "pairs", [pair_job(pair, patch_size) for pair in pairs]
     else:
-        raise UsageError("give --landsat with --sentinel2, --sentinel2 alone, or --images alone")
+        raise UsageError(
+            None, "give --landsat with --sentinel2, --sentinel2 alone, or --images alone"
+        )
 
     folder = Folder(out, jobs, seed)
     with folder.held(overwrite):
@@ -83,7 +87,7 @@ def build_dataset(
         entries = _assign_splits(jobs, parts, seed)
         summary = _summarise(out, kind, parts, entries, warnings + failures)
         if not all(summary.splits.values()):
-            raise InputError(_why_too_few(summary, failures, patch_size))
+            raise InputError(out, *_why_too_few(summary, failures, patch_size))
         unit = REFLECTANCE_UNIT
         if kind == "images":
             unit = 1 / (255 if sources[0].is_bytes else max(p.largest for p in parts) or 1)
@@ -104,7 +108,7 @@ def _check_numbers(max_days: int, patch_size: int, seed: int) -> None:
     )
     for option, value, least in limits:
         if value < least:
-            raise UsageError(f"--{option} {value} is too small; give {least} or more")
+            raise UsageError(None, f"--{option} {value} is too small", f"give {least} or more")
 
 
 def _cut_all(
@@ -173,7 +177,7 @@ def _summarise(
     return Summary(str(out), kind, len(kept), counted(kept), causes, pairs, warnings)
 
 
-def _why_too_few(summary: Summary, failures: list[str], patch_size: int) -> str:
+def _why_too_few(summary: Summary, failures: list[str], patch_size: int) -> tuple[str, str]:
     left = "no patch is left"
     if summary.patches:
         left = f"too few patches are left ({summary.patches}) to fill train, val and test"
@@ -186,4 +190,4 @@ def _why_too_few(summary: Summary, failures: list[str], patch_size: int) -> str:
         remedy = f"add clearer pairs of nearer dates, or use a --patch-size below {patch_size}"
     else:
         remedy = f"add pairs that overlap more, or use a --patch-size below {patch_size}"
-    return f"{summary.out}: {left}{causes}; {remedy}"
+    return left + causes, remedy

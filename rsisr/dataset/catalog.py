@@ -11,7 +11,7 @@ from PIL import Image
 from rsisr.dataset.parts import file_states
 from rsisr.errors import InputError
 from rsisr.grids.grid import Grid
-from rsisr.scenes import (
+from rsisr.readers import (
     Scene,
     find_products,
     find_sentinel2,
@@ -52,7 +52,7 @@ def sentinel2_sources(path: Path, warn: Warn) -> list[Source]:
 def image_sources(path: Path, out: Path, warn: Warn) -> list[Source]:
     """One network serves one kind of image, so those unlike the majority are left out."""
     if not path.is_dir():
-        raise InputError(f"{path}: is not a folder; give a folder of PNG, JPEG or TIFF images")
+        raise InputError(path, "is not a folder", "give a folder of PNG, JPEG or TIFF images")
     found = [
         str(file)
         for file in sorted(path.rglob("*"))
@@ -73,7 +73,7 @@ def open_image(path: str) -> Scene:
     if scene.band_count == 1 and path.lower().endswith(".png"):
         with Image.open(path) as image:
             if image.mode == "P":
-                raise InputError(f"{path}: holds palette indexes, not colours; convert it to RGB")
+                raise InputError(path, "holds palette indexes, not colours", "convert it to RGB")
     return scene
 
 
@@ -87,8 +87,9 @@ def _sized(scene: Scene, metres: float) -> Scene:
     if not metres / _SIZE_TOLERANCE < size < metres * _SIZE_TOLERANCE:
         scene.close()
         raise InputError(
-            f"{scene.source}: has pixels of {size:.3g} m, not {metres:g} m; "
-            "check which of --landsat and --sentinel2 it belongs under"
+            scene.source,
+            f"has pixels of {size:.3g} m, not {metres:g} m",
+            "check which of --landsat and --sentinel2 it belongs under",
         )
     return scene
 
@@ -98,7 +99,7 @@ def _usable(
 ) -> list[Source]:
     """A broken product among good ones is a warning."""
     if not paths:
-        raise InputError(f"{root}: holds no {kind}; check the path")
+        raise InputError(root, f"holds no {kind}", "check the path")
     sources, errors, names = [], [], set[str]()
     for path in paths:
         name = source_stem(path).removesuffix(".SAFE")

@@ -16,7 +16,7 @@ from rsisr import __version__
 from rsisr.dataset.parts import Job, PairReport, Part, Patch, outline_wkt
 from rsisr.dataset.store import MANIFEST, describe_item, encode_shard
 from rsisr.errors import OutputError
-from rsisr.output.publish import (
+from rsisr.writers.publish import (
     claimed,
     flush_to_disk,
     hidden_beside,
@@ -44,14 +44,16 @@ class Folder:
                 and (self.path.is_file() or any(self.path.iterdir()))
             ):
                 raise OutputError(
-                    f"{self.path}: holds something other than a dataset built here; "
-                    "give a new or empty folder"
+                    self.path,
+                    "holds something other than a dataset built here",
+                    "give a new or empty folder",
                 )
             is_same = self._finished.exists() and self._finished.read_text() == self._plan
             if (self.path / MANIFEST).exists() and not (is_same or overwrite):
                 raise OutputError(
-                    f"{self.path}: holds a dataset of other inputs or options; "
-                    "pass --overwrite to replace it"
+                    self.path,
+                    "holds a dataset of other inputs or options",
+                    "pass --overwrite to replace it",
                 )
             new = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             for folder in (_STATE, _SHARDS):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import shapely
 
+from rsisr.align.windows import shared_box
 from rsisr.dataset.catalog import Source
 from rsisr.errors import InputError
 from rsisr.grids.box import Box
 from rsisr.grids.footprint import LONLAT, describe_extent, footprint
 from rsisr.grids.lattice import pixel_mapping
-from rsisr.matching.windows import shared_box
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,15 @@ def find_pairs(
     if too_far:
         days, first, second = min(too_far)
         raise InputError(
-            f"{first}: no pair is within {max_days} days; the nearest, with {second}, is {days} "
-            f"days apart; pass --max-days {days}, or add nearer dates"
+            first,
+            f"no pair is within {max_days} days; the nearest, with {second}, is {days} days apart",
+            f"pass --max-days {days}, or add nearer dates",
         )
     extents = [describe_extent(shapely.union_all(ground)) for ground in grounds]
     raise InputError(
-        f"{landsats[0].path}: no Landsat footprint ({extents[0]}) overlaps a Sentinel-2 one "
-        f"({extents[1]}); give products of the same place"
+        landsats[0].path,
+        f"no Landsat footprint ({extents[0]}) overlaps a Sentinel-2 one ({extents[1]})",
+        "give products of the same place",
     )
 
 

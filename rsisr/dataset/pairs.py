@@ -7,15 +7,15 @@ from itertools import product
 import numpy as np
 from msgspec.structs import replace
 
+from rsisr.align.match import Match, NoMatchError, measure_match
+from rsisr.align.windows import fine_grid
 from rsisr.dataset.pairing import Pair
 from rsisr.dataset.parts import Cause, Job, PairReport, Patch, reflectance, stored_reflectance
 from rsisr.dataset.screening import disagreement, flagged
 from rsisr.dataset.simulate import SCALE
 from rsisr.grids.box import Box
-from rsisr.matching.match import Match, NoMatchError, measure_match
-from rsisr.matching.windows import fine_grid
-from rsisr.regrid.reading import Regridded
-from rsisr.scenes import Scene, open_scene, open_sentinel2
+from rsisr.grids.resampling import Regridded
+from rsisr.readers import Scene, open_scene, open_sentinel2
 
 # Landsat pixels. Patches are read a square at a time, so that its decoded blocks stay in the cache.
 _SQUARE = 680

@@ -14,7 +14,7 @@ from rsisr.dataset.store import Item, Kind, Split
 from rsisr.grids.arrays import Values
 from rsisr.grids.footprint import LONLAT, footprint
 from rsisr.grids.grid import Grid
-from rsisr.scenes.scene import Scene
+from rsisr.readers.scene import Scene
 
 REFLECTANCE_UNIT = 1e-4
 _OUTLINE_TOLERANCE = 5e-6  # degrees: half a metre

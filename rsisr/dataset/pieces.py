@@ -14,7 +14,7 @@ from rsisr.dataset.parts import Cause, Job, Patch, reflectance, stored_reflectan
 from rsisr.dataset.screening import flagged
 from rsisr.dataset.store import SPLITS, Split
 from rsisr.grids.box import Box
-from rsisr.scenes import open_sentinel2
+from rsisr.readers import open_sentinel2
 
 _LARGEST_SIDE = 512
 _LARGEST_VALUES = 1 << 24  # in a piece of many bands

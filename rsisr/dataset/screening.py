@@ -7,7 +7,7 @@ from rsisr.dataset.parts import Cause
 from rsisr.dataset.simulate import Sensor
 from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
-from rsisr.scenes.scene import Scene
+from rsisr.readers.scene import Scene
 
 # Two clear views of unchanged ground differ by less than this reflectance plus this share of it.
 _ABSOLUTE, _RELATIVE = 0.02, 0.12

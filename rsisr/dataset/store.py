@@ -97,14 +97,14 @@ class Dataset:
             with safe_open(path, "numpy") as shard:
                 return _decompress(shard.get_tensor(f"{item.name}/{part}"), item.dtype, shape)
         except (OSError, SafetensorError, zlib.error, ValueError) as error:
-            raise InputError(f"{path}: damaged shard ({error}); build the dataset again") from error
+            raise InputError(path, f"damaged shard ({error})", "build the dataset again") from error
 
 
 def _read_manifest(folder: Path) -> Manifest:
     try:
         text = (folder / MANIFEST).read_bytes()
-        return decode_versioned(text, Manifest, FORMAT_VERSION, InputError, f"{folder}: dataset")
+        return decode_versioned(text, Manifest, FORMAT_VERSION, InputError, folder)
     except (OSError, msgspec.DecodeError) as error:
         raise InputError(
-            f"{folder}: not a whole dataset ({error}); make one with rsisr build-dataset"
+            folder, f"not a whole dataset ({error})", "make one with rsisr build-dataset"
         ) from error

@@ -39,15 +39,15 @@ class Area:
         name = "--bbox " + ",".join(f"{edge:.10g}" for edge in (west, south, east, north))
         if system.is_geographic:
             if not _could_be_degrees(west, south, east, north):
-                raise UsageError(f"{name}: these are not degrees; name their CRS with --bbox-crs")
+                raise UsageError(name, "these are not degrees", "name their CRS with --bbox-crs")
             if west > east:
                 east += 360
                 if east - west > 180:
                     raise UsageError(
-                        f"{name}: west and east look swapped; give WEST,SOUTH,EAST,NORTH"
+                        name, "west and east look swapped", "give WEST,SOUTH,EAST,NORTH"
                     )
         if not (west < east and south < north and math.isfinite(east - west + north - south)):
-            raise UsageError(f"{name}: the box has no area; give WEST,SOUTH,EAST,NORTH")
+            raise UsageError(name, "the box has no area", "give WEST,SOUTH,EAST,NORTH")
         return cls(_densified(shapely.box(west, south, east, north), system), system, is_box=True)
 
     @classmethod
@@ -60,13 +60,17 @@ class Area:
             shape = shapely.union_all([*map(footprint.repaired, shapely.force_2d(geometries))])
         except (AttributeError, LookupError, TypeError, ValueError, shapely.errors.ShapelyError):
             raise InputError(
-                "not valid GeoJSON; give a polygon, a Feature or a FeatureCollection"
+                None, "not valid GeoJSON", "give a polygon, a Feature or a FeatureCollection"
             ) from None
         if shape.is_empty:
-            raise InputError("the GeoJSON has no polygon; buffer points and lines, or use --bbox")
+            raise InputError(
+                None, "the GeoJSON has no polygon", "buffer points and lines, or use --bbox"
+            )
         crs = crs or footprint.LONLAT
         if crs.is_geographic and not _could_be_degrees(*shape.bounds):
-            raise InputError("the coordinates are not longitude, latitude; export in EPSG:4326")
+            raise InputError(
+                None, "the coordinates are not longitude, latitude", "export in EPSG:4326"
+            )
         return cls(_densified(shape, crs), crs, is_box=False)
 
     def box_on(self, grid: Grid) -> Box:

@@ -15,7 +15,7 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.intp]
 
 
-class Readable(Protocol):
+class Raster(Protocol):
     """A `Scene`, or a `Layer`, whose values have no band axis."""
 
     @property

@@ -145,8 +145,10 @@ def _transformed(points: NDArray[np.float64], source: CRS, target: CRS) -> NDArr
     if not np.isfinite(moved).all():
         x, y = points[0]
         raise GridError(
+            None,
             f"coordinates such as {x:.10g}, {y:.10g} in {_name(source)} have no place in "
-            f"{_name(target)}; check that the CRS is the right one"
+            f"{_name(target)}",
+            "check that the CRS is the right one",
         )
     return moved
 

@@ -16,7 +16,9 @@ def sentinel2_lattice(grid: Grid, size: float = 10.0) -> Grid:
     """The smallest north-up grid that covers `grid`, with edges on multiples of `size` metres."""
     if grid.crs.is_geographic:
         raise GridError(
-            f"a grid in degrees has no {size:g} m lattice; use --grid native, --mgrs or --like"
+            None,
+            f"a grid in degrees has no {size:g} m lattice",
+            "use --grid native, --mgrs or --like",
         )
     step = size / grid.crs.units_factor[1]
     west, south, east, north = (edge / step for edge in grid.bounds)

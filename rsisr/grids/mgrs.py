@@ -99,7 +99,7 @@ def mgrs_tile(name: str) -> Grid:
     parts = _NAME.fullmatch(name.strip().upper())
     if not parts:
         raise UsageError(
-            f"{name}: not a Sentinel-2 tile; give a zone (1 to 60) and three letters, as in 33UUP"
+            name, "not a Sentinel-2 tile", "give a zone (1 to 60) and three letters, as in 33UUP"
         )
     zone, band, letters = int(parts[1]), parts[2], parts[3]
     for column, row in product(_ALL_COLUMNS, _ALL_ROWS):
@@ -108,7 +108,7 @@ def mgrs_tile(name: str) -> Grid:
         if square.letters == letters and band in square.bands_touched:
             return square.tile
     raise UsageError(
-        f"{name}: zone {zone}{band} has no square {letters}; rsisr inspect lists a scene's tiles"
+        name, f"zone {zone}{band} has no square {letters}", "rsisr inspect lists a scene's tiles"
     )
 
 

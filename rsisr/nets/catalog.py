@@ -47,7 +47,9 @@ def model_names() -> list[str]:
 
 def shipped_weights(name: str) -> Path:
     if name not in model_names():
-        raise UsageError(f"no model is named {name!r}; choose from {', '.join(model_names())}")
+        raise UsageError(
+            None, f"no model is named {name!r}", f"choose from {', '.join(model_names())}"
+        )
     return shipped("weights") / f"{name}.safetensors"
 
 
@@ -59,7 +61,7 @@ def find_weights(model: str | None, weights: str | Path | None) -> Path:
         found, named = (read_header(p).recipe for p in (Path(weights), shipped_weights(model)))
         if type(found.network) is not type(named.network):
             raise ModelError(
-                f"{weights}: these are {found.name} weights, not {model}; drop --model"
+                weights, f"these are {found.name} weights, not {model}", "drop --model"
             )
     return Path(weights)
 
@@ -69,22 +71,22 @@ def find_recipe(name_or_file: str | Path) -> Recipe:
     path = recipes.get(str(name_or_file), Path(name_or_file))
     if not path.is_file():
         names = ", ".join(sorted(recipes))
-        raise ModelError(f"{name_or_file}: no such recipe; give a TOML file or one of {names}")
+        raise ModelError(name_or_file, "no such recipe", f"give a TOML file or one of {names}")
     return read_recipe(path)
 
 
 def read_header(path: Path) -> Header:
     try:
         if Path(path).is_dir():
-            raise ModelError(f"{path}: is a folder; give a file, such as {path}/best.safetensors")
+            raise ModelError(path, "is a folder", f"give a file, such as {path}/best.safetensors")
         with safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(HEADER_KEY)
         if text is None:
-            raise ModelError(f"{path}: not rsisr weights; use a file that rsisr train wrote")
-        return decode_versioned(text, Header, FORMAT_VERSION, ModelError, f"{path}: weights")
+            raise ModelError(path, "not rsisr weights", "use a file that rsisr train wrote")
+        return decode_versioned(text, Header, FORMAT_VERSION, ModelError, path)
     except (OSError, SafetensorError, msgspec.DecodeError) as error:
         raise ModelError(
-            f"{path}: unreadable weights ({error}); use a .safetensors file that rsisr train wrote"
+            path, f"unreadable weights ({error})", "use a .safetensors file that rsisr train wrote"
         ) from error
 
 

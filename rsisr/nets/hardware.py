@@ -24,11 +24,11 @@ def choose_device(name: str = "auto") -> torch.device:
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise UsageError(f"--device {name}: use auto, cpu, cuda or cuda:N") from None
+        raise UsageError(f"--device {name}", "use auto, cpu, cuda or cuda:N") from None
     if device.type not in ("cpu", "cuda"):
-        raise UsageError(f"--device {name}: use auto, cpu, cuda or cuda:N")
+        raise UsageError(f"--device {name}", "use auto, cpu, cuda or cuda:N")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ModelError(f"--device {name}: torch sees no such CUDA GPU here; use --device cpu")
+        raise ModelError(f"--device {name}", "torch sees no such CUDA GPU here", "use --device cpu")
     if device.type == "cuda":
         # cuDNN's default, TF32, has ten bits: cubic would be tens of digital numbers off.
         torch.backends.cudnn.allow_tf32 = False
@@ -40,7 +40,7 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
         return torch.bfloat16 if _has_bfloat16(device) else torch.float32
     if (precision := _PRECISIONS.get(_SPELLINGS.get(name, name))) is None:
-        raise UsageError(f"--precision {name}: use auto, float32 or bfloat16")
+        raise UsageError(f"--precision {name}", "use auto, float32 or bfloat16")
     return precision
 
 

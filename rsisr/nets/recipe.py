@@ -129,4 +129,4 @@ def read_recipe(path: Path) -> Recipe:
     try:
         return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Recipe)
     except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
-        raise ModelError(f"{path}: not a recipe ({error}); see docs/training.md") from error
+        raise ModelError(path, f"not a recipe ({error})", "see docs/training.md") from error

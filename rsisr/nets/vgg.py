@@ -61,8 +61,9 @@ def load_vgg(name: str = "vgg16") -> Vgg:
             return Vgg({key: file.get_tensor(key) for key in keys})
     except (OSError, SafetensorError, LookupError, RuntimeError, ValueError) as error:
         raise ModelError(
-            f"{name}: not a VGG backbone ({str(error).splitlines()[0]}); "
-            "use vgg16, vgg19 or the path of their model.safetensors"
+            name,
+            f"not a VGG backbone ({str(error).splitlines()[0]})",
+            "use vgg16, vgg19 or the path of their model.safetensors",
         ) from error
 
 
@@ -78,6 +79,7 @@ def _fetch(name: str) -> Path:
         return Path(hub.hf_hub_download(*file))
     except Exception as error:  # the hub client raises its transport's own errors too
         raise ModelError(
-            f"{HUB_MODELS[name]}: cannot be fetched ({type(error).__name__}); run once "
-            "online, or copy the Hugging Face cache from a machine that has"
+            HUB_MODELS[name],
+            f"cannot be fetched ({type(error).__name__})",
+            "run once online, or copy the Hugging Face cache from a machine that has",
         ) from error

@@ -43,11 +43,9 @@ def load_model(path: Path) -> Upscaler:
             model = Upscaler(header.recipe)
         model.load_state_dict(tensors)
     except RuntimeError as error:
-        raise ModelError(
-            f"{path}: its tensors do not fit its recipe; get the file again"
-        ) from error
+        raise ModelError(path, "its tensors do not fit its recipe", "get the file again") from error
     if not all(value.isfinite().all() for value in model.state_dict().values()):
-        raise ModelError(f"{path}: the weights hold NaN or infinity; get the file again")
+        raise ModelError(path, "the weights hold NaN or infinity", "get the file again")
     if isinstance(model.body, FastBody):
         model.body.peaks = header.peaks
     return model

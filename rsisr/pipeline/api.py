@@ -44,5 +44,5 @@ def upscale_all(
 
 def _options(out_dir: Source | None, given: dict[str, Any]) -> Options:
     if unknown := given.keys() - (Options.__annotations__.keys() - {"out_dir"}):
-        raise UsageError(f"{min(unknown)}: no such keyword; see docs/upscale.md")
+        raise UsageError(min(unknown), "no such keyword", "see docs/upscale.md")
     return Options(out_dir=out_dir, **given)

@@ -8,13 +8,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from rsisr.arguments import OnProgress, no_progress
-from rsisr.output.publish import output_errors
 from rsisr.pipeline.attempts import FATAL, Results, attempt
 from rsisr.pipeline.cluster import run_on_cluster
 from rsisr.pipeline.options import Result
 from rsisr.pipeline.plan import check_options
 from rsisr.pipeline.tasks import Task
 from rsisr.pipeline.weights import Weights
+from rsisr.writers.publish import output_errors
 
 _SCENES_IN_FLIGHT = 3  # one opening, one on its tiles, one finishing
 

@@ -23,14 +23,17 @@ def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Res
     try:
         import distributed
     except ImportError:
-        raise UsageError("--scheduler needs Dask; install rsisr with its extra [cluster]") from None
+        raise UsageError(
+            None, "--scheduler needs Dask", "install rsisr with its extra [cluster]"
+        ) from None
     dask: Any = distributed  # its functions have no annotations
     try:
         client = dask.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise RsisrError(
-            f"--scheduler {address}: cannot connect ({error}); "
-            "give the address that `dask scheduler` printed"
+            f"--scheduler {address}",
+            f"cannot connect ({error})",
+            "give the address that `dask scheduler` printed",
         ) from error
     with client:
         places = {}

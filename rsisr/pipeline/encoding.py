@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rsisr.errors import InputError
 from rsisr.pipeline.options import Units
-from rsisr.scenes import Scene
+from rsisr.readers import Scene
 
 # Reflectance per unit, type and nodata. Sentinel-2's is signed, so that dark water is not clipped.
 _UNITS = {"reflectance": (1.0, "float32", float("nan")), "sentinel2": (1e-4, "int16", -32768.0)}
@@ -34,8 +34,9 @@ class Encoding:
             return self
         if self.scales is None or self.offsets is None:
             raise InputError(
-                f"{source}: its scale and offset are unknown, so --units {units} would be a guess; "
-                "give the product with its MTL, or set the scale and offset in the file"
+                source,
+                f"its scale and offset are unknown, so --units {units} would be a guess",
+                "give the product with its MTL, or set the scale and offset in the file",
             )
         unit, dtype, nodata = _UNITS[units]
         gains, biases = self.conversion or (1.0, 0.0)

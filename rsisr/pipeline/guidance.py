@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
+from rsisr.align.pan import fit_pan
 from rsisr.arguments import Source
 from rsisr.errors import InputError, ModelError
 from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
-from rsisr.matching.pan import fit_pan
+from rsisr.grids.resampling import Regridded, read_filled
 from rsisr.nets import kernels
 from rsisr.nets.recipe import Recipe
 from rsisr.pipeline.provenance import public_name
-from rsisr.regrid.reading import Regridded, read_filled
-from rsisr.scenes import Scene, open_layer
+from rsisr.readers import Scene, open_layer
 
 _FADE = 2  # toward a hole, the guided result fades out over twice this many pixels
 
@@ -57,7 +57,7 @@ def find_guide(
     elif recipe.pan:
         layer = closing.enter_context(open_layer(choice))
     else:
-        raise ModelError(f"{choice}: these weights take no pan band; drop --pan")
+        raise ModelError(choice, "these weights take no pan band", "drop --pan")
     try:
         fit = fit_pan(scene, layer)
     except InputError as error:

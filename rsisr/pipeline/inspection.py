@@ -13,8 +13,8 @@ from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tiles
 from rsisr.nets.catalog import DEFAULT_MODEL, SPEED, model_names, read_header, shipped_weights
 from rsisr.pipeline.targets import check_pixel_size, own_target
-from rsisr.scenes import Scene, open_scene
-from rsisr.scenes.locations import file_name
+from rsisr.readers import Scene, open_scene
+from rsisr.readers.locations import file_name
 
 _START_UP_SECONDS = 1.5
 _SAMPLES, _SAMPLE_SIDE = 4, 128  # along each axis

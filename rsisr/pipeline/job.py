@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 from rsisr.arguments import OnProgress, Source, no_progress
 from rsisr.errors import InputError
 from rsisr.nets.recipe import ROUTES
-from rsisr.output.publish import clear_leftovers
 from rsisr.pipeline.options import Options, Result
 from rsisr.pipeline.plan import Deliverable, check_routes, has_routes, open_input, plan_deliverables
 from rsisr.pipeline.provenance import JOB_TAG, job_id, made_by, result_tags
 from rsisr.pipeline.weights import Weights
-from rsisr.scenes import Scene
+from rsisr.readers import Scene
+from rsisr.writers.publish import clear_leftovers
 
 if TYPE_CHECKING:
     from rsisr.pipeline.predictor import Predictor
@@ -47,7 +47,7 @@ def upscale_scene(
             making.run(to_make, predictor, progress, turn or nullcontext())
         whole = [each for each in deliverables if each.paths["result"] not in making.empty]
         if not whole:
-            raise InputError(f"{scene.source}: has no valid pixel in any tile; check the download")
+            raise InputError(scene.source, "has no valid pixel in any tile", "check the download")
         for deliverable in whole:
             path, preview = deliverable.paths["result"], deliverable.preview
             if preview and (path in making.written or not preview.exists()):

@@ -58,21 +58,23 @@ class Options:
         object.__setattr__(self, "bands", band_list(self.bands))
         for rivals in (("grid", "like", "mgrs"), ("bbox", "aoi")):
             if len(given := [name for name in rivals if getattr(self, name) is not None]) > 1:
-                raise UsageError(f"--{given[0]} and --{given[1]} exclude each other; give one")
+                raise UsageError(
+                    None, f"--{given[0]} and --{given[1]} exclude each other", "give one"
+                )
         for name, choices in (
             ("grid", get_args(GridName)),
             ("units", get_args(Units)),
             ("route", ROUTES),
         ):
             if (value := getattr(self, name)) not in (None, *choices):
-                raise UsageError(f"--{name} {value}: use {' or '.join(choices)}")
+                raise UsageError(f"--{name} {value}", f"use {' or '.join(choices)}")
         for name in ("tile_size", "batch_size", "threads"):
             if (value := getattr(self, name)) is not None and not 1 <= value <= LARGEST_TILE:
-                raise UsageError(f"--{name.replace('_', '-')} {value}: use 1 to {LARGEST_TILE}")
+                raise UsageError(f"--{name.replace('_', '-')} {value}", f"use 1 to {LARGEST_TILE}")
         if self.bbox is not None and len(self.bbox) != 4:
-            raise UsageError("--bbox takes four numbers: WEST,SOUTH,EAST,NORTH")
+            raise UsageError(None, "--bbox takes four numbers: WEST,SOUTH,EAST,NORTH")
         if self.bbox_crs and self.bbox is None:
-            raise UsageError("--bbox-crs needs --bbox")
+            raise UsageError(None, "--bbox-crs needs --bbox")
 
     def files(self, names: Sequence[str]) -> dict[str, str]:
         """Those of the options `names` that are set to a file."""

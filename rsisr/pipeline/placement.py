@@ -10,9 +10,9 @@ from torch import Tensor
 from rsisr.grids.arrays import Floats, Indices, Mask, containing, enclosing, look_up
 from rsisr.grids.box import Box
 from rsisr.grids.grid import EDGE_NOISE, Grid
+from rsisr.grids.interpolation import interpolate, reach
 from rsisr.grids.mapping import PixelMap
 from rsisr.nets.recipe import Recipe
-from rsisr.regrid.interpolate import interpolate, reach
 
 
 class Piece(NamedTuple):

@@ -9,14 +9,14 @@ from typing import Literal
 from rsisr.arguments import Source
 from rsisr.errors import InputError, OutputError, UsageError
 from rsisr.nets.recipe import PcfiShape, Recipe
-from rsisr.output.creation import parse_creation_options
-from rsisr.output.publish import require_folder
 from rsisr.pipeline.options import INPUT_FILES, Options
 from rsisr.pipeline.provenance import made_by
 from rsisr.pipeline.targets import Target, check_pixel_size, find_targets, read_area
-from rsisr.scenes import Scene, open_raster, open_scene, open_sentinel2
-from rsisr.scenes.finding import is_folder
-from rsisr.scenes.locations import is_virtual
+from rsisr.readers import Scene, open_raster, open_scene, open_sentinel2
+from rsisr.readers.finding import is_folder
+from rsisr.readers.locations import is_virtual
+from rsisr.writers.creation import parse_creation_options
+from rsisr.writers.publish import require_folder
 
 Product = Literal["result", "qa", "routes"]
 
@@ -56,8 +56,9 @@ def open_match(source: Source) -> Scene:
         if "--bands" not in remedy:
             raise
         raise InputError(
-            f"{cause}; give --match a Sentinel-2 product, or a stack with bands named "
-            "B02, B03, B04 and B08"
+            None,
+            cause,
+            "give --match a Sentinel-2 product, or a stack with bands named B02, B03, B04 and B08",
         ) from error
 
 
@@ -67,7 +68,9 @@ def has_routes(recipe: Recipe) -> bool:
 
 def check_routes(options: Options, recipe: Recipe) -> None:
     if (options.route or options.routes) and not has_routes(recipe):
-        raise UsageError(f"{recipe.name} has no routes; --route and --routes need --model pcfi")
+        raise UsageError(
+            None, f"{recipe.name} has no routes", "--route and --routes need --model pcfi"
+        )
 
 
 def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
@@ -77,26 +80,31 @@ def open_input(source: Source, options: Options, recipe: Recipe) -> Scene:
             scene = on_refusal.enter_context(open_scene(source, options.bands))
         elif is_folder(os.fspath(source)):
             raise InputError(
-                f"{source}: is a folder, but these weights take single images; "
-                f"name its images, as in {Path(source) / '*.png'}"
+                source,
+                "is a folder, but these weights take single images",
+                f"name its images, as in {Path(source) / '*.png'}",
             )
         else:
             scene = on_refusal.enter_context(open_raster(source, options.bands, need_crs=False))
         if scene.band_count != recipe.bands:
             raise InputError(
-                f"{scene.source}: has {scene.band_count} bands, but {recipe.name} takes "
-                f"{recipe.bands}; choose them with --bands"
+                scene.source,
+                f"has {scene.band_count} bands, but {recipe.name} takes {recipe.bands}",
+                "choose them with --bands",
             )
         check_pixel_size(scene, recipe)
         if (options.mask_clouds or options.qa) and scene.qa is None:
             if scene.lost_qa:
                 raise InputError(
-                    f"{scene.source}: its {scene.lost_qa} was squeezed to bytes and has lost the "
-                    "bits that --mask-clouds and --qa need; export it again as uint16"
+                    scene.source,
+                    f"its {scene.lost_qa} was squeezed to bytes and has lost the bits that "
+                    "--mask-clouds and --qa need",
+                    "export it again as uint16",
                 )
             raise InputError(
-                f"{scene.source}: has no QA band, which --mask-clouds and --qa need; "
-                "add its QA_PIXEL, BQA, pixel_qa or Fmask"
+                scene.source,
+                "has no QA band, which --mask-clouds and --qa need",
+                "add its QA_PIXEL, BQA, pixel_qa or Fmask",
             )
         on_refusal.pop_all()
     return scene
@@ -127,8 +135,9 @@ def plan_deliverables(
         for path in files:
             if os.path.lexists(path) and path not in ours and not options.overwrite:
                 raise OutputError(
-                    f"{path}: it exists and is not the result of this input, weights and options; "
-                    "pass --overwrite to replace it"
+                    path,
+                    "it exists and is not the result of this input, weights and options",
+                    "pass --overwrite to replace it",
                 )
         finished = not options.overwrite and ours.issuperset(paths.values())
         replaceable = frozenset(files if options.overwrite else ours)
@@ -139,17 +148,17 @@ def plan_deliverables(
 def _suffixed(name: Source, target: Target) -> Path:
     path = Path(name)
     if is_virtual(os.fspath(name)) or not path.name or path.is_dir():
-        raise OutputError(f"{name}: not the name of a local file; give one such as result.tif")
+        raise OutputError(name, "not the name of a local file", "give one such as result.tif")
     return path.with_stem(path.stem + target.suffix)
 
 
 def _check_names(outputs: list[Path], inputs: list[str]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
-        raise UsageError("--out, --qa, --routes and --preview need different names")
+        raise UsageError(None, "--out, --qa, --routes and --preview need different names")
     for path in outputs:
         for file in map(Path, inputs):
             if path.exists() and file.exists() and _is_or_holds(file, path):
-                raise OutputError(f"{path}: it is part of the input; choose another name")
+                raise OutputError(path, "it is part of the input", "choose another name")
 
 
 def _check_formats(paths: dict[Product, Path], preview: Path | None) -> None:
@@ -157,9 +166,9 @@ def _check_formats(paths: dict[Product, Path], preview: Path | None) -> None:
     for product, path in paths.items():
         if path.suffix.lower() not in (".tif", ".tiff"):
             folder = ", or give a folder with --out-dir" if product == "result" else ""
-            raise UsageError(f"{path}: would be a GeoTIFF file; end its name in .tif{folder}")
+            raise UsageError(path, "would be a GeoTIFF file", f"end its name in .tif{folder}")
     if preview and preview.suffix.lower() != ".png":
-        raise UsageError(f"{preview}: the preview is a PNG; end its name in .png")
+        raise UsageError(preview, "the preview is a PNG", "end its name in .png")
 
 
 def _is_or_holds(file: Path, path: Path) -> bool:

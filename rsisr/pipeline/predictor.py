@@ -154,7 +154,7 @@ class Predictor:
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise ModelError(
-                        f"{self.device}: out of memory on one tile; lower --tile-size"
+                        self.device, "out of memory on one tile", "lower --tile-size"
                     ) from None
                 self.largest_batch = len(batch) // 2
         return results

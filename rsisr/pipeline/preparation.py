@@ -4,18 +4,18 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from rsisr.nets.recipe import ROUTES, Recipe
-from rsisr.output.cog import CogWriter
-from rsisr.output.creation import parse_creation_options
-from rsisr.output.spec import RasterSpec
 from rsisr.pipeline.encoding import Encoding
-from rsisr.pipeline.exports import undo_resampling
 from rsisr.pipeline.guidance import find_guide
 from rsisr.pipeline.options import Options
 from rsisr.pipeline.plan import Deliverable, Product, open_match
 from rsisr.pipeline.provenance import public_name
 from rsisr.pipeline.render import NO_ROUTE
 from rsisr.pipeline.tiling import Inputs, Tiling
-from rsisr.scenes import Scene
+from rsisr.readers import Scene
+from rsisr.readers.reprojection import undo_resampling
+from rsisr.writers.cog import CogWriter
+from rsisr.writers.creation import parse_creation_options
+from rsisr.writers.spec import RasterSpec
 
 _ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
 
@@ -39,7 +39,7 @@ def prepare(
             notes["resampled"] = tags["RSISR_RESAMPLED"] = resampling
     grid, encoding, units_source = scene.grid, Encoding.of(scene), scene.source
     if options.match is not None:
-        from rsisr.matching.match import measure_match  # it loads shapely
+        from rsisr.align.match import measure_match  # it loads shapely
 
         with open_match(options.match) as reference:
             match = measure_match(scene, reference)

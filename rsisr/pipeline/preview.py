@@ -9,10 +9,10 @@ from rsisr import pictures
 from rsisr.grids.arrays import containing, read_at
 from rsisr.grids.box import Box
 from rsisr.grids.mapping import PixelMap
+from rsisr.grids.resampling import Regridded
 from rsisr.nets.recipe import Recipe
-from rsisr.output.publish import published
-from rsisr.regrid.reading import Regridded
-from rsisr.scenes import Scene, open_raster
+from rsisr.readers import Scene, open_raster
+from rsisr.writers.publish import published
 
 _SHAPE = 240, 240  # output pixels
 _ZOOM = 2

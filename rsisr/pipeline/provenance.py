@@ -13,9 +13,9 @@ from rsisr import __version__
 from rsisr.arguments import Source
 from rsisr.errors import InputError
 from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options
-from rsisr.scenes import Scene, gdal
-from rsisr.scenes.locations import file_name, is_virtual, split
-from rsisr.scenes.rasters import RESULT_TAG
+from rsisr.readers import Scene, gdal
+from rsisr.readers.locations import file_name, is_virtual, split
+from rsisr.readers.rasters import RESULT_TAG
 from rsisr.shipping import shipped
 
 JOB_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_SOURCE"

@@ -13,10 +13,10 @@ from rsisr.arguments import OnProgress
 from rsisr.nets.hardware import usable_cores, use_threads
 from rsisr.nets.recipe import ROUTES
 from rsisr.nets.wrapper import MARGIN
-from rsisr.output.cog import CogWriter
-from rsisr.output.spec import as_records
 from rsisr.pipeline.plan import Product
 from rsisr.pipeline.tiling import Loaded, Tile, Tiling
+from rsisr.writers.cog import CogWriter
+from rsisr.writers.spec import as_records
 
 NO_ROUTE = 255
 

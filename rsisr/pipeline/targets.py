@@ -13,7 +13,7 @@ from rsisr.grids.grid import Grid
 from rsisr.grids.lattice import sentinel2_lattice
 from rsisr.nets.recipe import Recipe
 from rsisr.pipeline.options import Options
-from rsisr.scenes import Scene, open_raster
+from rsisr.readers import Scene, open_raster
 
 if TYPE_CHECKING:
     from rsisr.grids.area import Area
@@ -41,8 +41,9 @@ def check_pixel_size(scene: Scene, recipe: Recipe) -> None:
     least, most = (recipe.metres * factor for factor in _SIZE_RANGE)
     if not any(least <= size <= most for size in (ground, nominal)):
         raise InputError(
-            f"{scene.source}: its pixels are {ground:.4g} m, but {recipe.name} expects "
-            f"{recipe.metres:g} m; give the scene at Landsat's own resolution"
+            scene.source,
+            f"its pixels are {ground:.4g} m, but {recipe.name} expects {recipe.metres:g} m",
+            "give the scene at Landsat's own resolution",
         )
 
 
@@ -61,7 +62,7 @@ def find_targets(scene: Scene, recipe: Recipe, options: Options) -> list[Target]
     area = read_area(options)
     placed = (area, options.like, options.mgrs, options.match, options.grid == "sentinel2")
     if any(placed) and not scene.grid.crs:
-        raise InputError(f"{scene.source}: has no CRS, so it cannot be placed on a map")
+        raise InputError(scene.source, "has no CRS, so it cannot be placed on a map")
     targets = list(_whole_targets(scene, recipe, options))
     if area:
         from rsisr.grids.footprint import describe
@@ -75,11 +76,13 @@ def find_targets(scene: Scene, recipe: Recipe, options: Options) -> list[Target]
         ]
         if not (targets and area.touches(scene.grid)):
             raise GridError(
-                f"{scene.source}: the area ({area.describe()}) does not overlap the scene "
-                f"({describe(scene.grid)}) on the output grid; check its order and CRS"
+                scene.source,
+                f"the area ({area.describe()}) does not overlap the scene "
+                f"({describe(scene.grid)}) on the output grid",
+                "check its order and CRS",
             )
     if any(target.grid.box.area > LARGEST_OUTPUT_PIXELS for target in targets):
-        raise GridError(f"{scene.source}: the output grid is too large; crop it with --bbox")
+        raise GridError(scene.source, "the output grid is too large", "crop it with --bbox")
     return targets
 
 
@@ -93,7 +96,7 @@ def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[T
 
     if options.all_tiles:
         if not (names := mgrs_tiles(scene.grid)):
-            raise GridError(f"{scene.source}: no Sentinel-2 tile reaches it; drop --mgrs")
+            raise GridError(scene.source, "no Sentinel-2 tile reaches it", "drop --mgrs")
         yield from (Target(mgrs_tile(name), f"tile {name}", suffix=f"_{name}") for name in names)
         return
     if options.like is None:
@@ -105,8 +108,10 @@ def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[T
             )
     if not overlaps(scene.grid, target.grid):
         raise GridError(
-            f"{scene.source}: the scene ({describe(scene.grid)}) does not overlap "
-            f"{target.description} ({describe(target.grid)}); choose a grid that covers it"
+            scene.source,
+            f"the scene ({describe(scene.grid)}) does not overlap {target.description} "
+            f"({describe(target.grid)})",
+            "choose a grid that covers it",
         )
     yield target
 
@@ -122,11 +127,13 @@ def read_area(options: Options) -> "Area | None":
     path = Path(os.fspath(options.aoi or ""))
     try:
         if path.stat().st_size > LARGEST_AOI_BYTES:
-            raise InputError(f"larger than {LARGEST_AOI_BYTES >> 20} MiB; simplify the polygons")
+            raise InputError(
+                None, f"larger than {LARGEST_AOI_BYTES >> 20} MiB", "simplify the polygons"
+            )
         return Area.from_geojson(json.loads(path.read_bytes()))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give a GeoJSON file") from error
+        raise InputError(path, error.strerror, "give a GeoJSON file") from error
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not GeoJSON ({error}); export the area as GeoJSON") from error
+        raise InputError(path, f"not GeoJSON ({error})", "export the area as GeoJSON") from error
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(path, error.cause, error.remedy) from error

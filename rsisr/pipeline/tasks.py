@@ -12,9 +12,9 @@ from typing import Any
 from rsisr.arguments import Source
 from rsisr.errors import InputError, UsageError
 from rsisr.pipeline.options import EXTRA_OUTPUTS, INPUT_FILES, Options
-from rsisr.scenes import find_products, source_stem
-from rsisr.scenes.finding import is_folder
-from rsisr.scenes.locations import is_virtual
+from rsisr.readers import find_products, source_stem
+from rsisr.readers.finding import is_folder
+from rsisr.readers.locations import is_virtual
 
 _TILE_SUFFIX = re.compile(r"_\d\d[a-z]{3}(?=\.[^.]*$)")
 
@@ -41,12 +41,15 @@ def batch_tasks(sources: Iterable[Source], options: Options) -> list[Task]:
     assert options.out_dir is not None
     folder, extras = Path(options.out_dir), options.files(EXTRA_OUTPUTS)
     if is_virtual(os.fspath(options.out_dir)):
-        raise UsageError(f"--out-dir {options.out_dir}: not a local folder; give one such as out")
+        raise UsageError(
+            f"--out-dir {options.out_dir}", "not a local folder", "give one such as out"
+        )
     for option, name in extras.items():
         if Path(name).name != name:
             raise UsageError(
-                f"--{option} {name}: with --out-dir this ends each scene's own name; "
-                "give a name without a folder"
+                f"--{option} {name}",
+                "with --out-dir this ends each scene's own name",
+                "give a name without a folder",
             )
     tasks = []
     for source in (product for given in sources for product in _products(os.fspath(given))):
@@ -55,8 +58,9 @@ def batch_tasks(sources: Iterable[Source], options: Options) -> list[Task]:
         tasks.append(Task(source, folder / f"{stem}.tif", replace(options, **own)))
     if options.files(["pan"]) and len(tasks) > 1:
         raise UsageError(
-            f"--pan names one scene's band, but there are {len(tasks)} scenes; "
-            "put each Level-1 _B8.TIF beside its scene"
+            None,
+            f"--pan names one scene's band, but there are {len(tasks)} scenes",
+            "put each Level-1 _B8.TIF beside its scene",
         )
     _refuse_collisions(tasks, folder, options)
     return tasks
@@ -76,8 +80,9 @@ def _refuse_collisions(tasks: Sequence[Task], folder: Path, options: Options) ->
         for path in task.outputs:
             if (other := writers.setdefault(_folded(path.name), task)) is not task:
                 raise UsageError(
-                    f"{other.source} and {task.source} would both write {path}; "
-                    "drop one, or run it with another --out-dir"
+                    None,
+                    f"{other.source} and {task.source} would both write {path}",
+                    "drop one, or run it with another --out-dir",
                 )
     real_folder = os.path.realpath(folder)
     for source in [*(task.source for task in tasks), *options.files(INPUT_FILES).values()]:
@@ -88,8 +93,9 @@ def _refuse_collisions(tasks: Sequence[Task], folder: Path, options: Options) ->
                 name = _TILE_SUFFIX.sub("", name) if _TILE_SUFFIX.search(name) else ""
             if name in writers and os.path.realpath(path.parent) == real_folder:
                 raise UsageError(
-                    f"{source}: is an input, and a result of {writers[name].source} "
-                    "would replace it; choose another --out-dir"
+                    source,
+                    f"is an input, and a result of {writers[name].source} would replace it",
+                    "choose another --out-dir",
                 )
 
 

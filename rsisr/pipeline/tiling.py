@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rsisr.grids.arrays import Mask
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
+from rsisr.grids.resampling import read_gappy
 from rsisr.grids.tiles import occupied_part, plan_tiles
 from rsisr.pipeline.encoding import Encoding
 from rsisr.pipeline.guidance import Guide
@@ -14,8 +15,7 @@ from rsisr.pipeline.options import Options
 from rsisr.pipeline.placement import Piece, Placement
 from rsisr.pipeline.predictor import Predictor, Setting, TileInput
 from rsisr.pipeline.targets import Target
-from rsisr.regrid.reading import read_gappy
-from rsisr.scenes import Scene
+from rsisr.readers import Scene
 
 _CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached
 

@@ -33,6 +33,7 @@ class Weights:
         """Results name their weights by hash, so every reading of the file must agree."""
         if sha256 != self.sha256:
             raise ModelError(
-                f"{self._path}: not the weights that the run began with; "
-                "use one unchanging copy on every machine"
+                self._path,
+                "not the weights that the run began with",
+                "use one unchanging copy on every machine",
             )

@@ -51,8 +51,9 @@ class Sampler:
         patch = min(max(patch_size, multiple), room) // multiple * multiple
         if patch < 8:
             raise TrainingError(
-                f"{dataset.folder}: no training patch is large enough for this model; "
-                "build the dataset with a larger --patch-size"
+                dataset.folder,
+                "no training patch is large enough for this model",
+                "build the dataset with a larger --patch-size",
             )
         self.side = patch + 2 * MARGIN
         self.items = [item for item, side in sides.items() if side >= self.side]

@@ -48,12 +48,10 @@ def read_progress(path: Path) -> Progress:
     try:
         with safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get(_KEY, "")
-        return decode_versioned(
-            text, Progress, FORMAT_VERSION, TrainingError, f"{path}: checkpoint"
-        )
+        return decode_versioned(text, Progress, FORMAT_VERSION, TrainingError, path)
     except (OSError, SafetensorError, msgspec.DecodeError) as error:
         raise TrainingError(
-            f"{path}: not a checkpoint ({error}); train into a new folder"
+            path, f"not a checkpoint ({error})", "train into a new folder"
         ) from error
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rsisr.output.publish import claimed, output_errors, published
+from rsisr.writers.publish import claimed, output_errors, published
 
 
 class RunFolder:

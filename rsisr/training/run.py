@@ -57,7 +57,7 @@ def train(
 ) -> Path:
     """Do what `rsisr train` does, and return the path of the best weights."""
     if threads is not None and threads < 1:
-        raise UsageError(f"--threads {threads}: use 1 or more")
+        raise UsageError(f"--threads {threads}", "use 1 or more")
     data, folder = Dataset(Path(dataset)), RunFolder(Path(out))
     request = start.Request(model, steps, batch_size, init, gan, backbone, seed)
     digest = hashlib.sha256(msgspec.json.encode(data.manifest)).hexdigest()
@@ -65,7 +65,7 @@ def train(
     if resuming:
         state = start.resumed(read_progress(folder.checkpoint), request, digest, folder.path)
     elif folder.checkpoint.exists() or folder.best.exists():
-        raise TrainingError(f"{out}: holds an earlier run; pass --resume, or choose another --out")
+        raise TrainingError(out, "holds an earlier run", "pass --resume, or choose another --out")
     else:
         recipe, weights = start.fresh(request, data.manifest)
         state = Progress(recipe, seed or 0, digest, _lineage(data, weights))
@@ -91,8 +91,9 @@ def train(
                 run.go(progress)
             except TrainingError as error:
                 raise TrainingError(
-                    f"{out}: training diverged: {error}; {folder.best.name} holds the last good "
-                    "weights; lower the recipe's learning_rate"
+                    out,
+                    f"training diverged: {error}; {folder.best.name} holds the last good weights",
+                    "lower the recipe's learning_rate",
                 ) from error
             if run.leads and state.step and not read_header(folder.best).steps:
                 on_note("No step beat the starting weights on validation, so they stay the best")
@@ -122,7 +123,7 @@ class _Run:
         images = whole_images(data, "val", trainer.model.multiple, _VALIDATION_PIXELS)
         self.images = [image.to(trainer.ranks.device) for image in images]
         if not self.images:
-            raise TrainingError(f"{data.folder}: has no validation split; add more ground")
+            raise TrainingError(data.folder, "has no validation split", "add more ground")
 
     def go(self, progress: OnProgress) -> None:
         state, model = self.state, self.trainer.model
@@ -149,7 +150,7 @@ class _Run:
         scores, merit = self.trainer.validate(self.images)
         if state.log and not scores["val"] > state.log[0]["val"] - _COLLAPSE_DB:
             raise TrainingError(
-                f"the validation gain fell to {scores['val']:.1f} dB at step {state.step}"
+                None, f"the validation gain fell to {scores['val']:.1f} dB at step {state.step}"
             )
         terms = state.unlogged[0] if state.unlogged else {}
         losses = {name: fmean(row[name] for row in state.unlogged) for name in terms}

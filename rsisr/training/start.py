@@ -41,8 +41,9 @@ class Request(NamedTuple):
             return replace(recipe, name=f"{recipe.name}-gan", training=plan)
         if self.backbone and not plan.losses.perceptual:
             raise UsageError(
-                f"--backbone {self.backbone}: {recipe.name} has no perceptual loss to use it; "
-                "drop it, or add --gan"
+                f"--backbone {self.backbone}",
+                f"{recipe.name} has no perceptual loss to use it",
+                "drop it, or add --gan",
             )
         return replace(recipe, training=plan)
 
@@ -58,8 +59,9 @@ def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
     recipe = _fitted_to_data(request.applied_to(recipe), manifest)
     if named and not _fits(named, recipe, may_widen=True):
         raise TrainingError(
-            f"{init}: these weights have another network, bands, scale or pan band than this run; "
-            f"name their model, or pass --init {FROM_SCRATCH}"
+            init,
+            "these weights have another network, bands, scale or pan band than this run",
+            f"name their model, or pass --init {FROM_SCRATCH}",
         )
     if init is None and recipe.network:
         named = next((p for p in map(shipped_weights, model_names()) if _fits(p, recipe)), None)
@@ -87,7 +89,7 @@ def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Pr
     }
     if changed := [name for name, differs in changes.items() if differs]:
         raise TrainingError(
-            f"{folder}: its run had another {changed[0]}; repeat that, or choose another --out"
+            folder, f"its run had another {changed[0]}", "repeat that, or choose another --out"
         )
     return replace(state, recipe=asked)
 

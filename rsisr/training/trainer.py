@@ -28,7 +28,7 @@ class Trainer:
         self.plan = plan = model.recipe.training
         if plan.batch_size % ranks.count:
             raise UsageError(
-                f"--batch-size {plan.batch_size}: use a multiple of {ranks.count} ranks"
+                f"--batch-size {plan.batch_size}", f"use a multiple of {ranks.count} ranks"
             )
         self.learned = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = make_optimizer(self.learned or model.parameters(), plan)
@@ -62,7 +62,7 @@ class Trainer:
         norm = nn.utils.get_total_norm([w.grad for w in self.learned if w.grad is not None])
         values = self.ranks.mean(torch.stack([norm, *terms.values()]).detach())
         if not values.isfinite().all():
-            raise TrainingError(f"the loss is not finite at step {step + 1}")
+            raise TrainingError(None, f"the loss is not finite at step {step + 1}")
         self.optimizer.param_groups[0]["lr"] = learning_rate(plan, step)
         self.optimizer.step()
         if self.adversary:

@@ -9,10 +9,10 @@ from running import read
 
 import rsisr
 from rsisr.errors import InputError, ModelError, UsageError
-from rsisr.output.cog import CogWriter
 from rsisr.pipeline import job
 from rsisr.pipeline.predictor import Predictor
 from rsisr.pipeline.provenance import _stamps, public_name
+from rsisr.writers.cog import CogWriter
 
 PATIENCE = 120
 

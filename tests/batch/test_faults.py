@@ -15,8 +15,8 @@ import tripwire
 from running import command
 
 import rsisr
-from rsisr.output.publish import claimed
 from rsisr.pipeline.predictor import Predictor
+from rsisr.writers.publish import claimed
 
 RSISR = [sys.executable, "-m", "rsisr"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -71,7 +71,7 @@ def test_a_signal_among_the_tiles_keeps_those_finished(tmp_path, archive, tiles,
 
 
 @pytest.mark.parametrize(
-    "point", ["rsisr.output.publish.move_into_place", "rsisr.output.spool:Spool.discard"]
+    "point", ["rsisr.writers.publish.move_into_place", "rsisr.writers.spool:Spool.discard"]
 )
 def test_a_kill_around_the_rename_loses_no_tile(tmp_path, archive, point):
     for name in ("a.tif", "b.tif"):

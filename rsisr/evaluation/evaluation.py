@@ -1,0 +1,111 @@
+"""The one call behind `rsisr evaluate`."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from rsisr.arguments import Source, band_list, type_checked
+from rsisr.dataset.store import MANIFEST, SPLITS
+from rsisr.errors import ModelError, UsageError
+from rsisr.evaluation.lpips import load_lpips
+from rsisr.evaluation.methods import load_models
+from rsisr.evaluation.on_dataset import dataset_trial
+from rsisr.evaluation.on_pan import pan_trial
+from rsisr.evaluation.on_reference import reference_trial
+from rsisr.evaluation.opening import open_rasters
+from rsisr.evaluation.report import render_report
+from rsisr.evaluation.results import Evaluation, Form
+from rsisr.evaluation.scoring import score
+from rsisr.nets.hardware import choose_device
+from rsisr.readers import open_layer, open_scene
+from rsisr.readers.bands import Bands
+from rsisr.writers.publish import published
+
+_FORMS: dict[Form, tuple[str, set[str]]] = {
+    "dataset": ("on a dataset", {"--model", "--weights", "--split"}),
+    "reference": (
+        "against a reference",
+        {"--reference", "--input", "--bands", "--reference-bands", "--input-bands"},
+    ),
+    "pan": ("with --against-pan", {"--model", "--weights", "--pan", "--bands"}),
+}
+
+
+@type_checked
+def evaluate(
+    subject: Source,
+    reference: Source | None = None,
+    *,
+    against_pan: bool = False,
+    models: Sequence[str] = (),
+    weights: Sequence[str | Path] = (),
+    split: str | None = None,
+    input: Source | None = None,
+    pan: Source | None = None,
+    bands: Bands | str | None = None,
+    reference_bands: Bands | str | None = None,
+    input_bands: Bands | str | None = None,
+    lpips: bool = True,
+    report: str | Path | None = None,
+    overwrite: bool = False,
+    device: str = "auto",
+) -> Evaluation:
+    """Score models on a dataset, a result against a reference, or models against a scene's pan."""
+    bands, reference_bands, input_bands = map(band_list, (bands, reference_bands, input_bands))
+    form: Form = "pan" if against_pan else "dataset" if reference is None else "reference"
+    is_dataset = (Path(subject) / MANIFEST).exists()
+    if form == "dataset" and Path(subject).exists() and not is_dataset:
+        raise UsageError(
+            subject,
+            "not a whole dataset, so it needs something to be compared with",
+            "add --reference FILE or --against-pan, or run rsisr build-dataset",
+        )
+    if form == "reference" and is_dataset:
+        raise UsageError(reference, "a dataset needs no reference", "repeat --model for each model")
+    given = {
+        "--reference": reference,
+        "--model": models,
+        "--weights": weights,
+        "--split": split,
+        "--input": input,
+        "--pan": pan,
+        "--bands": bands,
+        "--reference-bands": reference_bands,
+        "--input-bands": input_bands,
+    }
+    where, allowed = _FORMS[form]
+    if stray := [option for option, value in given.items() if value and option not in allowed]:
+        raise UsageError(stray[0], f"has no meaning {where}", "leave it out")
+    chosen_split = next((name for name in SPLITS if name == (split or "test")), None)
+    if chosen_split is None:
+        raise UsageError(f"--split {split}", f"use {', '.join(SPLITS)}")
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UsageError(report, "the report is a web page", "end its name in .html")
+    processor, files = choose_device(device), [Path(path) for path in weights]
+    with ExitStack() as closing:
+        # Claimed first, so that a name that is taken is refused before the work.
+        page = closing.enter_context(published(Path(report), overwrite)) if report else None
+        if form == "dataset":
+            predictors = load_models(models, files, device)
+            trial = dataset_trial(Path(subject), chosen_split, predictors, device)
+        elif reference is not None:
+            rasters = open_rasters(
+                closing, subject, reference, input, bands, reference_bands, input_bands
+            )
+            trial = reference_trial(rasters, device)
+        else:
+            scene = closing.enter_context(open_scene(subject, bands))
+            layer = closing.enter_context(open_layer(pan)) if pan else scene.pan
+            trial = pan_trial(scene, layer, load_models(models, files, device), device)
+        perceptual, missing = None, {"lpips": "left out with --no-lpips"}
+        if lpips:
+            try:
+                perceptual, missing = load_lpips(processor), {}
+            except ModelError as error:
+                missing = {"lpips": str(error)}
+        trial = replace(trial, unavailable=trial.unavailable | missing)
+        evaluation, exhibits = score(trial, perceptual)
+        if page:
+            page.write_text(render_report(evaluation, exhibits), "utf-8", "replace")
+    return evaluation

@@ -1,0 +1,186 @@
+"""What every reader returns."""
+
+import datetime
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from rsisr.bands import Band
+from rsisr.grids.arrays import Mask, Values, containing, read_at
+from rsisr.grids.box import Box
+from rsisr.grids.grid import Grid
+from rsisr.grids.mapping import PixelMap
+from rsisr.readers.pixels import Pixels, fill_value
+from rsisr.readers.sensors import QualityScheme
+from rsisr.readers.units import typical_scale
+
+
+class Layer:
+    """One band on its own grid. Its file is opened on first use."""
+
+    def __init__(self, source: str, open_pixels: Callable[[], Pixels]) -> None:
+        self.source = source
+        self._open_pixels = open_pixels
+        self._opened: Pixels | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def pixels(self) -> Pixels:
+        with self._opening:
+            self._opened = self._opened or self._open_pixels()
+            return self._opened
+
+    @property
+    def grid(self) -> Grid:
+        return self.pixels.grid
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.pixels.dtype
+
+    @property
+    def nodata(self) -> float | None:
+        return fill_value(self.pixels)[0]
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.pixels.files
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        """Values [h, w], 0 where invalid, and validity. The box may overhang."""
+        values, valid = self.pixels.read(box)
+        return values[0], valid
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class QualityLayer(Layer):
+    """A QA or scene classification band, served on its scene's grid by nearest pixel."""
+
+    def __init__(
+        self, source: str, open_pixels: Callable[[], Pixels], scheme: QualityScheme, grid: Grid
+    ) -> None:
+        super().__init__(source, open_pixels)
+        self.scheme, self._grid = scheme, grid
+
+    @property
+    def grid(self) -> Grid:
+        return self._grid
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self.scheme.dtype)
+
+    @property
+    def nodata(self) -> float:
+        return self.scheme.fill
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        if self.pixels.grid == self._grid or box.is_empty:
+            values, valid = super().read(box)
+        else:
+            positions = PixelMap(self.pixels.grid, self._grid).positions(box)
+            values, valid = read_at(super().read, *map(containing, positions))
+        valid &= values != self.scheme.fill
+        return values * valid, valid
+
+    def cloud(self, box: Box) -> Mask:
+        """Cloud, its dilated rim and cirrus."""
+        return self._flagged(box, self.scheme.cloud)
+
+    def shadow(self, box: Box) -> Mask:
+        return self._flagged(box, self.scheme.shadow)
+
+    def unusable(self, box: Box) -> Mask:
+        return self._flagged(box, self.scheme.cloud + self.scheme.shadow)
+
+    def _flagged(self, box: Box, patterns: tuple[tuple[int, int], ...]) -> Mask:
+        codes = self.read(box)[0].astype(np.int32)
+        flagged = np.zeros(box.shape, np.bool_)
+        for bits, value in patterns:
+            flagged |= codes & bits == value
+        return flagged
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Bands on one grid, and what is known about them. Any number of threads may read it."""
+
+    source: str
+    pixels: Pixels = field(repr=False)
+    files: tuple[str, ...]
+    nodata: float | None
+    band_names: tuple[str, ...] | None
+    # value * scale + offset = reflectance
+    scales: tuple[float, ...] | None
+    offsets: tuple[float, ...] | None
+    sensor: str | None
+    date: datetime.date | None
+    product_id: str | None
+    cloud_cover: float | None
+    # Where "sensor", "date", "bands", "units", "nodata" and "pan" came from, in a phrase each.
+    origins: dict[str, str]
+    pan: Layer | None = None
+    qa: QualityLayer | None = None
+    lost_qa: str | None = None  # the name of a QA band whose type is too small for its bits
+    # Which band each row of `read` is: the core bands that the input has. None for plain images.
+    bands: tuple[Band, ...] | None = None
+    # The other bands that were asked for, each as a scene of one band with its own mask and units.
+    further: Mapping[Band, "Scene"] = field(default_factory=dict)
+    # The bands to write, in order. None for all that `read` gives.
+    chosen: tuple[Band, ...] | None = None
+    time: datetime.datetime | None = None  # of the acquisition, in UTC
+    level: Literal["surface", "top of atmosphere"] | None = None
+
+    @property
+    def grid(self) -> Grid:
+        return self.pixels.grid
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.pixels.dtype
+
+    @property
+    def band_count(self) -> int:
+        return self.pixels.count
+
+    @cached_property
+    def reflectance_per_unit(self) -> float:
+        """The size of one unit of the file; a guess from its values where `scales` is None."""
+        return float(np.mean(self.scales)) if self.scales else typical_scale(self.pixels)
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        """Pixels [bands, h, w] in the file's units, 0 where invalid, and validity [h, w]."""
+        return self.pixels.read(box)
+
+    def saturated(self, box: Box, values: Values) -> Mask | None:
+        """Which of the `values` that `read` gave for `box` are saturated, [bands, h, w], if any."""
+        return None
+
+    def stamps(self) -> list[str]:
+        """One line for each file that is read. They change whenever its content may have."""
+        return sorted(f"{Path(f).name} {Path(f).stat().st_mtime_ns}" for f in self.files)
+
+    def close(self) -> None:
+        for reader in (self.pixels, self.pan, self.qa, *self.further.values()):
+            if reader:
+                reader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

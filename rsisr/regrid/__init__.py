@@ -1,1 +1,0 @@
-"""Pixels carried from one grid to another."""
