@@ -11,8 +11,8 @@ from rsisr.arguments import Source, band_list, type_checked
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tiles
+from rsisr.jobs.targets import check_pixel_size, own_target
 from rsisr.nets.catalog import DEFAULT_MODEL, SPEED, model_names, read_header, shipped_weights
-from rsisr.pipeline.targets import check_pixel_size, own_target
 from rsisr.readers import Scene, open_scene
 from rsisr.readers.locations import file_name
 

@@ -8,10 +8,10 @@ from typing import Literal
 
 from rsisr.arguments import Source
 from rsisr.errors import InputError, OutputError, UsageError
+from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.nets.recipe import PcfiShape, Recipe
 from rsisr.pipeline.options import INPUT_FILES, Options
 from rsisr.pipeline.provenance import made_by
-from rsisr.pipeline.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.readers import Scene, open_raster, open_scene, open_sentinel2
 from rsisr.readers.finding import is_folder
 from rsisr.readers.locations import is_virtual
@@ -36,7 +36,7 @@ def check_options(options: Options, recipe: Recipe) -> None:
     """Refuse, once, what would be wrong for any scene."""
     check_routes(options, recipe)
     parse_creation_options(options.co)
-    read_area(options)
+    read_area(options.bbox, options.bbox_crs, options.aoi)
     if options.mgrs is not None and not options.all_tiles:
         from rsisr.grids.mgrs import mgrs_tile
 
@@ -120,7 +120,10 @@ def plan_deliverables(
     }
     inputs = [*scene.files, *options.files(INPUT_FILES).values()]
     deliverables = []
-    for target in find_targets(scene, recipe, options):
+    area = read_area(options.bbox, options.bbox_crs, options.aoi)
+    for target in find_targets(
+        scene, recipe, grid=options.grid, like=options.like, mgrs=options.mgrs, area=area
+    ):
         paths = {key: _suffixed(path, target) for key, path in asked.items() if path is not None}
         preview = None if options.preview is None else _suffixed(options.preview, target)
         files = [*paths.values(), *filter(None, [preview])]

@@ -9,12 +9,12 @@ from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.resampling import read_gappy
 from rsisr.grids.tiles import occupied_part, plan_tiles
+from rsisr.jobs.targets import Target
 from rsisr.pipeline.encoding import Encoding
 from rsisr.pipeline.guidance import Guide
 from rsisr.pipeline.options import Options
 from rsisr.pipeline.placement import Piece, Placement
 from rsisr.pipeline.predictor import Predictor, Setting, TileInput
-from rsisr.pipeline.targets import Target
 from rsisr.readers import Scene
 
 _CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached

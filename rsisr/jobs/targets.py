@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,6 @@ from rsisr.errors import GridError, InputError
 from rsisr.grids.grid import Grid
 from rsisr.grids.lattice import sentinel2_lattice
 from rsisr.nets.recipe import Recipe
-from rsisr.pipeline.options import Options
 from rsisr.readers import Scene, open_raster
 
 if TYPE_CHECKING:
@@ -58,12 +57,18 @@ def own_target(scene: Grid, recipe: Recipe, name: str | None = None) -> Target:
     )
 
 
-def find_targets(scene: Scene, recipe: Recipe, options: Options) -> list[Target]:
-    area = read_area(options)
-    placed = (area, options.like, options.mgrs, options.match, options.grid == "sentinel2")
-    if any(placed) and not scene.grid.crs:
+def find_targets(
+    scene: Scene,
+    recipe: Recipe,
+    *,
+    grid: str | None = None,
+    like: str | os.PathLike[str] | None = None,
+    mgrs: str | None = None,
+    area: "Area | None" = None,
+) -> list[Target]:
+    if any((area, like, mgrs, grid == "sentinel2")) and not scene.grid.crs:
         raise InputError(scene.source, "has no CRS, so it cannot be placed on a map")
-    targets = list(_whole_targets(scene, recipe, options))
+    targets = list(_whole_targets(scene, recipe, grid, like, mgrs))
     if area:
         from rsisr.grids.footprint import describe
 
@@ -86,23 +91,29 @@ def find_targets(scene: Scene, recipe: Recipe, options: Options) -> list[Target]
     return targets
 
 
-def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[Target]:
-    if options.like is None and options.mgrs is None:
-        yield own_target(scene.grid, recipe, options.grid)
+def _whole_targets(
+    scene: Scene,
+    recipe: Recipe,
+    grid: str | None,
+    like: str | os.PathLike[str] | None,
+    mgrs: str | None,
+) -> Iterator[Target]:
+    if like is None and mgrs is None:
+        yield own_target(scene.grid, recipe, grid)
         return
     # These load shapely, which the usual run can do without.
     from rsisr.grids.footprint import describe, overlaps
     from rsisr.grids.mgrs import mgrs_tile, mgrs_tiles
 
-    if options.all_tiles:
+    if str(mgrs).lower() == "all":
         if not (names := mgrs_tiles(scene.grid)):
             raise GridError(scene.source, "no Sentinel-2 tile reaches it", "drop --mgrs")
         yield from (Target(mgrs_tile(name), f"tile {name}", suffix=f"_{name}") for name in names)
         return
-    if options.like is None:
-        target = Target(mgrs_tile(str(options.mgrs)), f"tile {options.mgrs}")
+    if like is None:
+        target = Target(mgrs_tile(str(mgrs)), f"tile {mgrs}")
     else:
-        with closing(open_raster(options.like, [1])) as raster:
+        with closing(open_raster(like, [1])) as raster:
             target = Target(
                 raster.grid, f"the grid of {Path(raster.source).name.partition('?')[0]}"
             )
@@ -116,15 +127,17 @@ def _whole_targets(scene: Scene, recipe: Recipe, options: Options) -> Iterator[T
     yield target
 
 
-def read_area(options: Options) -> "Area | None":
-    if options.bbox is None and options.aoi is None:
+def read_area(
+    bbox: Sequence[float] | None, bbox_crs: str | None, aoi: str | os.PathLike[str] | None
+) -> "Area | None":
+    if bbox is None and aoi is None:
         return None
     from rsisr.grids.area import Area
 
-    if options.bbox is not None:
-        west, south, east, north = options.bbox
-        return Area.from_bbox(west, south, east, north, options.bbox_crs or "EPSG:4326")
-    path = Path(os.fspath(options.aoi or ""))
+    if bbox is not None:
+        west, south, east, north = bbox
+        return Area.from_bbox(west, south, east, north, bbox_crs or "EPSG:4326")
+    path = Path(os.fspath(aoi or ""))
     try:
         if path.stat().st_size > LARGEST_AOI_BYTES:
             raise InputError(
