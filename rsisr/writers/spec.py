@@ -22,6 +22,9 @@ class RasterSpec:
     scales: Sequence[float] | None = None
     offsets: Sequence[float] | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    band_tags: Sequence[Mapping[str, str]] | None = None
+    wavelengths: Sequence[float | None] | None = None  # central, in micrometres
+    colours: Sequence[str] | None = None  # GDAL's colour interpretations: "red", "nir", "swir"…
     colormap: Mapping[int, tuple[int, ...]] | None = None
     categorical: bool = False  # overviews pick a pixel, since a mean of classes is no class
 

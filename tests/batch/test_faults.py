@@ -71,7 +71,7 @@ def test_a_signal_among_the_tiles_keeps_those_finished(tmp_path, archive, tiles,
 
 
 @pytest.mark.parametrize(
-    "point", ["rsisr.writers.publish.move_into_place", "rsisr.writers.spool:Spool.discard"]
+    "point", ["rsisr.writers.publish.move_into_place", "rsisr.writers.cog.spool:Spool.discard"]
 )
 def test_a_kill_around_the_rename_loses_no_tile(tmp_path, archive, point):
     for name in ("a.tif", "b.tif"):

@@ -4,18 +4,36 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 from affine import Affine
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.crs import CRS
-from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rio_cogeo.cogeo import cog_validate
 
-from rsisr.errors import OutputError
+from rsisr.errors import FetchError, OutputError
 from rsisr.grids.box import Box
-from rsisr.writers import layout
-from rsisr.writers.codec import BlockCodec
-from rsisr.writers.overview import halved
+from rsisr.writers.cog import tiff as layout
+from rsisr.writers.cog.tiff import BlockCodec
+
+
+def overview_of(pixels, spec):
+    """The mean of the valid values under each pixel of a grid of half the size."""
+    if spec.categorical:
+        return pixels[::2, ::2]
+
+    def overlaps(size):
+        edges, pixel = np.linspace(0, size, (size + 1) // 2 + 1)[:, None], np.arange(size)
+        return (np.minimum(edges[1:], pixel + 1) - np.maximum(edges[:-1], pixel)).clip(0)
+
+    down, across = map(overlaps, pixels.shape[:2])
+    valid = ~spec.missing(pixels)
+    totals, weights = (
+        (down @ layer.transpose(2, 0, 1) @ across.T).transpose(1, 2, 0)
+        for layer in (np.where(valid, pixels, 0), valid)
+    )
+    return np.where(weights > 0, totals / weights.clip(1e-9), float(spec.nodata or 0))
 
 
 def assert_sound(job):
@@ -28,8 +46,11 @@ def assert_sound(job):
         overviews = len(result.overviews(1))
     expected = job.pixels
     for level in range(overviews):
-        expected = halved(expected, job.spec)
-        assert_array_equal(job.read(overview_level=level), expected)
+        expected = overview_of(expected, job.spec)
+        found = job.read(overview_level=level)
+        rounding = 1e-4 if found.dtype.kind == "f" else 0.501
+        assert_allclose(found, expected, rtol=0, atol=rounding)
+        expected = found
     assert job.folder() == [job.path.name]
     return overviews
 
@@ -80,6 +101,79 @@ def test_every_option(make_job, option, attribute, value):
     with tifffile.TiffFile(job.path) as tiff:
         assert getattr(tiff.pages.first, attribute) == value
         assert_array_equal(tiff.pages.first.asarray(), job.pixels)
+
+
+@pytest.mark.parametrize("shape", [(70, 2050), (1027, 66), (259, 513)])
+def test_overviews_lie_where_gdal_puts_them(make_job, tmp_path, shape):
+    job = make_job(shape, bands=2, dtype="float32", nodata=None)
+    job.pixels[:] = np.indices(shape).transpose(1, 2, 0)
+    job.run()
+    twin = tmp_path / "gdal.tif"
+    rasterio.shutil.copy(job.path, twin)
+    with rasterio.open(twin, "r+") as other:
+        other.build_overviews([2, 4, 8], Resampling.average)
+    for level in range(3):
+        with rasterio.open(twin, overview_level=level) as other:
+            expected = other.read().transpose(1, 2, 0)
+        assert_allclose(job.read(overview_level=level), expected, atol=0.01)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_an_overview_never_averages_to_nodata(make_job, dtype):
+    job = make_job((2, 128), 1, dtype)
+    job.pixels[0], job.pixels[1] = -1, 1
+    job.run()
+    means = job.read(overview_level=0)
+    assert ((means > 0) & (means <= 1)).all()
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 255), ("uint16", 0), ("int32", -1)])
+def test_overviews_of_large_values_and_scattered_nodata(make_job, dtype, nodata):
+    job = make_job((131, 259), 3, dtype, nodata)
+    random = np.random.default_rng(0)
+    job.pixels[:] = np.iinfo(dtype).max - random.integers(1, 9, job.pixels.shape)
+    job.pixels[random.random(job.pixels.shape) < 0.6] = nodata
+    job.run()
+    expected = overview_of(job.pixels, job.spec)
+    assert_allclose(job.read(overview_level=0), expected, rtol=0, atol=0.52)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize(
+    "colours",
+    [
+        ["nir"],
+        ["undefined", "red"],
+        ["red", "green", "blue"],
+        ["red", "green", "blue", "nir"],
+        ["red", "green", "blue", "undefined"],
+        ["coastal", "blue", "green", "red", "nir", "swir", "swir"],
+    ],
+)
+def test_each_band_is_described(make_job, dtype, colours):
+    tags = [{"COMMON_NAME": f"{colour} <é>"} for colour in colours]
+    wavelengths = [0.5 + band / 8 for band in range(len(colours))]
+    job = make_job(
+        (8, 8), len(colours), dtype, None, colours=colours, band_tags=tags, wavelengths=wavelengths
+    )
+    job.run()
+    with rasterio.open(job.path) as result:
+        assert [colour.name for colour in result.colorinterp] == colours
+        assert [result.tags(band) for band in result.indexes] == tags
+        imagery = [result.tags(band, ns="IMAGERY") for band in result.indexes]
+        assert [float(band["CENTRAL_WAVELENGTH_UM"]) for band in imagery] == wavelengths
+        assert result.mask_flag_enums[0] == [MaskFlags.all_valid]
+
+
+def test_a_failed_server_leaves_the_finished_blocks_for_the_rerun(job):
+    with pytest.raises(FetchError), job.writer() as writer:
+        job.feed(writer, writer.pending[:-1])
+        raise FetchError("https://example.org/scene.tif", "503")
+    with job.writer() as writer:
+        assert 0 < len(writer.pending) < len(job.pieces) / 2
+        job.feed(writer, writer.pending)
+        writer.finish()
+    assert_sound(job)
 
 
 def test_overviews_can_be_left_out(job):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from imagecodecs import deflate_crc32
 
-from rsisr.writers.pyramid import Block
+from rsisr.writers.cog.pyramid import Block
 
-_MAGIC = b"rsisr spool 1\n"
+_MAGIC = b"rsisr spool 2\n"
 _CHECKSUM = struct.Struct("<I")  # of the label and the data, which follow it
 _LABEL = struct.Struct("<4I")  # level, row, column, bytes of data
 
