@@ -18,8 +18,8 @@ from scipy.optimize import brentq
 from trials import Trial, print_table
 
 from rsisr.align.pan import fit_pan
+from rsisr.align.sample import Clear, sample_windows
 from rsisr.align.shift import align, local_mean
-from rsisr.align.windows import Clear, sample_windows
 from rsisr.nets.optics import PAN_BLUR_METRES, PAN_MIX
 from rsisr.readers import open_layer, open_scene
 

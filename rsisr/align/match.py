@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from rsisr.align.radiometry import fit_lines
+from rsisr.align.sample import Clear, NoMatchError, sample_windows, shared_box
 from rsisr.align.shift import align, moved
-from rsisr.align.windows import Clear, NoMatchError, sample_windows, shared_box
 from rsisr.errors import InputError
 from rsisr.grids.footprint import describe
 from rsisr.grids.grid import Grid

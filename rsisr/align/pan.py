@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from rsisr.align.sample import Windows, fine_grid, sample_windows, shared_box
 from rsisr.align.shift import Alignment, align, detail, local_mean, moved
 from rsisr.align.upsampling import is_upsampled
-from rsisr.align.windows import Windows, fine_grid, sample_windows, shared_box
 from rsisr.errors import InputError
 from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from rsisr.align.sample import Windows
 from rsisr.align.shift import Alignment, local_mean, weighted_sum
-from rsisr.align.windows import Windows
 
 _ROUNDS = 6
 # In coarse pixels: outliers are found on a slight blur, and the line is fitted on a strong one.

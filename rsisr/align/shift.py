@@ -8,7 +8,7 @@ import torch
 from affine import Affine
 from torch import Tensor
 
-from rsisr.align.windows import Windows
+from rsisr.align.sample import Windows
 from rsisr.grids.grid import Grid
 from rsisr.nets.kernels import gaussian_sampler
 

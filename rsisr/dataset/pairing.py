@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import shapely
 
-from rsisr.align.windows import shared_box
+from rsisr.align.sample import shared_box
 from rsisr.dataset.catalog import Source
 from rsisr.errors import InputError
 from rsisr.grids.box import Box

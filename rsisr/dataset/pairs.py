@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rsisr.align.match import Match, NoMatchError, measure_match
-from rsisr.align.windows import fine_grid
+from rsisr.align.sample import fine_grid
 from rsisr.dataset.pairing import Pair
 from rsisr.dataset.parts import Cause, Job, PairReport, Patch, reflectance, stored_reflectance
 from rsisr.dataset.screening import disagreement, flagged

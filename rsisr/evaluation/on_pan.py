@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rsisr.align.pan import fit_pan
-from rsisr.align.windows import Clear, fine_grid, shared_box
+from rsisr.align.sample import Clear, fine_grid, shared_box
 from rsisr.errors import InputError
 from rsisr.evaluation.methods import check_fit, shipped_baselines
 from rsisr.evaluation.results import CUBIC, Fit

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rsisr.align.match import Match, NoMatchError, measure_match
-from rsisr.align.windows import Clear, shared_box
+from rsisr.align.sample import Clear, shared_box
 from rsisr.dataset.simulate import SCALE
 from rsisr.errors import InputError
 from rsisr.evaluation.methods import shipped_baselines
