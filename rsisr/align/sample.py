@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 import torch
 from torch import Tensor
 
 from rsisr.errors import InputError
 from rsisr.grids.arrays import Mask, Raster, Values
 from rsisr.grids.box import Box
-from rsisr.grids.footprint import outline, part_on
+from rsisr.grids.footprint import outline, parts_on, polygons_of
 from rsisr.grids.grid import Grid, covering_box
 from rsisr.grids.resampling import Regridded
 from rsisr.nets.kernels import gaussian_sampler
@@ -70,10 +71,10 @@ class Windows:
 
 def shared_box(grid: Grid, other: Grid) -> Box:
     """The pixels of `grid` around the ground that it shares with `other`; empty if none."""
-    shared = part_on(outline(other), other.crs, grid)
-    if shared.is_empty:
+    shared = parts_on(polygons_of(outline(other)), other.crs, grid)
+    if not shared.size:
         return Box(0, 0, 0, 0)
-    columns, rows = ~grid.transform @ np.array(shared.envelope.exterior.xy)
+    columns, rows = ~grid.transform @ shapely.get_coordinates(shared).T
     return covering_box(columns.min(), rows.min(), columns.max(), rows.max()) & grid.box
 
 

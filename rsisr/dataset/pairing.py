@@ -8,8 +8,9 @@ from rsisr.align.sample import shared_box
 from rsisr.dataset.catalog import Source
 from rsisr.errors import InputError
 from rsisr.grids.box import Box
-from rsisr.grids.footprint import LONLAT, describe_extent, footprint
+from rsisr.grids.footprint import describe_extent, footprint
 from rsisr.grids.lattice import pixel_mapping
+from rsisr.grids.projection import LONLAT
 
 
 @dataclass(frozen=True)

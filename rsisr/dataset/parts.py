@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from rsisr.dataset.store import Item, Kind, Split
 from rsisr.grids.arrays import Values
-from rsisr.grids.footprint import LONLAT, footprint
+from rsisr.grids.footprint import footprint
 from rsisr.grids.grid import Grid
+from rsisr.grids.projection import LONLAT
 from rsisr.readers.scene import Scene
 
 REFLECTANCE_UNIT = 1e-4

@@ -1,8 +1,9 @@
 """The part of the map that a user asks for, as a bounding box or as polygons."""
 
-import math
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,22 @@ from numpy.typing import NDArray
 from rasterio.crs import CRS
 from rasterio.features import rasterize
 from shapely import Geometry
-from shapely.affinity import affine_transform
 
 from rsisr.errors import InputError, RsisrError, UsageError
 from rsisr.grids import footprint
 from rsisr.grids.box import Box
 from rsisr.grids.grid import EDGE_NOISE, Grid, covering_box
+from rsisr.grids.projection import LONLAT, relabelling
 
 # Long sides get a point this often, so that every tile sees them bend through the same points.
 _LONGEST_SIDE_METRES = 500
 _MOST_ADDED_POINTS = 20_000
+_LARGEST_COORDINATE = 1e9
 
 
 @dataclass(frozen=True)
 class Area:
-    shape: Geometry
+    shape: Geometry  # its polygons may overlap
     crs: CRS
     is_box: bool  # a box only crops; polygons also mask
 
@@ -36,6 +38,8 @@ class Area:
     ) -> "Area":
         """In degrees, a `west` greater than `east` crosses the antimeridian, by 180° at most."""
         system = _parsed_crs(crs, UsageError)
+        if not all(abs(edge) < _LARGEST_COORDINATE for edge in (west, south, east, north)):
+            raise UsageError("--bbox", "a coordinate is on no map", "give WEST,SOUTH,EAST,NORTH")
         name = "--bbox " + ",".join(f"{edge:.10g}" for edge in (west, south, east, north))
         if system.is_geographic:
             if not _could_be_degrees(west, south, east, north):
@@ -46,7 +50,7 @@ class Area:
                     raise UsageError(
                         name, "west and east look swapped", "give WEST,SOUTH,EAST,NORTH"
                     )
-        if not (west < east and south < north and math.isfinite(east - west + north - south)):
+        if not (west < east and south < north):
             raise UsageError(name, "the box has no area", "give WEST,SOUTH,EAST,NORTH")
         return cls(_densified(shapely.box(west, south, east, north), system), system, is_box=True)
 
@@ -57,16 +61,20 @@ class Area:
             geometries = [shapely.geometry.shape(member) for member in _geometries(document)]
             named = document.get("crs")
             crs = _parsed_crs(named["properties"]["name"], InputError) if named else None
-            shape = shapely.union_all([*map(footprint.repaired, shapely.force_2d(geometries))])
+            if not (np.abs(shapely.get_coordinates(geometries)) < _LARGEST_COORDINATE).all():
+                raise OverflowError
+            shape = shapely.multipolygons(footprint.repaired(shapely.force_2d(geometries)))
+        except OverflowError:
+            raise InputError(None, "a coordinate is on no map", "export the area again") from None
         except (AttributeError, LookupError, TypeError, ValueError, shapely.errors.ShapelyError):
             raise InputError(
                 None, "not valid GeoJSON", "give a polygon, a Feature or a FeatureCollection"
             ) from None
-        if shape.is_empty:
+        if not shape:
             raise InputError(
                 None, "the GeoJSON has no polygon", "buffer points and lines, or use --bbox"
             )
-        crs = crs or footprint.LONLAT
+        crs = crs or LONLAT
         if crs.is_geographic and not _could_be_degrees(*shape.bounds):
             raise InputError(
                 None, "the coordinates are not longitude, latitude", "export in EPSG:4326"
@@ -75,30 +83,44 @@ class Area:
 
     def box_on(self, grid: Grid) -> Box:
         """The smallest box of the grid's pixels that covers the area's part on it."""
-        part = self._in_pixels(grid)
-        return Box(0, 0, 0, 0) if part.is_empty else covering_box(*part.bounds) & grid.box
+        parts = self._in_pixels(grid)
+        if not parts.size:
+            return Box(0, 0, 0, 0)
+        return covering_box(*shapely.total_bounds(parts)) & grid.box
 
     def mask_on(self, grid: Grid) -> NDArray[np.bool_]:
         """Which pixels of the grid the area touches."""
-        part = self._in_pixels(grid)
-        shape = grid.height, grid.width
-        if part.is_empty or part.area > grid.box.area - EDGE_NOISE:
-            return np.full(shape, not part.is_empty)
+        parts, shape = self._in_pixels(grid), grid.box.shape
+        if not parts.size or shapely.area(parts).max() > grid.box.area - EDGE_NOISE:
+            return np.full(shape, parts.size > 0)
         # Shrunk, so that a side along a pixel edge does not claim the pixel beyond it.
-        inner = part.buffer(-EDGE_NOISE, join_style="mitre")
-        touched = rasterize([inner or part], shape, all_touched=True, dtype="uint8")
-        return np.asarray(touched, dtype=bool)
+        inner = shapely.buffer(parts, -EDGE_NOISE, join_style="mitre")
+        parts = footprint.polygons_of(np.where(shapely.is_empty(inner), parts, inner))
+        # GEOS writes GeoJSON many times faster than `__geo_interface__` does.
+        outlines = json.loads(shapely.to_geojson(shapely.multipolygons(parts)))
+        return np.asarray(rasterize([outlines], shape, all_touched=True, dtype="uint8"), bool)
 
     def touches(self, grid: Grid) -> bool:
-        return footprint.shares_ground(self.shape, self.crs, grid)
+        return self._in_pixels(grid).size > 0
 
     def describe(self) -> str:
-        lonlat = footprint.reprojected(self.shape, self.crs, footprint.LONLAT)
-        return footprint.describe_extent(lonlat)
+        return footprint.describe_extent(self._in_degrees)
 
-    def _in_pixels(self, grid: Grid) -> Geometry:
-        part = footprint.part_on(self.shape, self.crs, grid)
-        return affine_transform(part, (~grid.transform).to_shapely())
+    @cached_property
+    def _polygons(self) -> footprint.Polygons:
+        return footprint.polygons_of(self.shape)
+
+    @cached_property
+    def _in_degrees(self) -> footprint.Polygons:
+        return footprint.reprojected(self._polygons, self.crs, LONLAT)
+
+    def _in_pixels(self, grid: Grid) -> footprint.Polygons:
+        if relabelling(self.crs, grid.crs) is None:
+            parts = footprint.parts_on(self._in_degrees, LONLAT, grid)
+        else:
+            parts = footprint.parts_on(self._polygons, self.crs, grid)
+        inverse = ~grid.transform
+        return np.asarray(shapely.transform(parts, lambda xy: np.transpose(inverse @ tuple(xy.T))))
 
 
 def _geometries(member: Any) -> Iterator[Any]:
@@ -121,7 +143,7 @@ def _parsed_crs(crs: str | CRS, failure: type[RsisrError]) -> CRS:
         with rasterio.Env():  # or GDAL prints the error too
             return CRS.from_user_input(crs)
     except ValueError:
-        raise failure(f"{crs}: not a known CRS; name one such as EPSG:32633") from None
+        raise failure(crs, "not a known CRS", "name one such as EPSG:32633") from None
 
 
 def _could_be_degrees(west: float, south: float, east: float, north: float) -> bool:
@@ -129,6 +151,9 @@ def _could_be_degrees(west: float, south: float, east: float, north: float) -> b
 
 
 def _densified(shape: Geometry, crs: CRS) -> Geometry:
-    metres_per_unit = 111_000 if crs.is_geographic else crs.units_factor[1]
-    step = max(_LONGEST_SIDE_METRES / metres_per_unit, shape.length / _MOST_ADDED_POINTS)
-    return shapely.segmentize(shape, step)
+    step = max(
+        _LONGEST_SIDE_METRES / footprint.metres_per_unit(crs), shape.length / _MOST_ADDED_POINTS
+    )
+    # One by one, or GEOS would join those that overlap.
+    parts = shapely.segmentize(footprint.polygons_of(shape), step)
+    return shapely.multipolygons(footprint.polygons_of(parts))

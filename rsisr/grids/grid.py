@@ -7,11 +7,10 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from rsisr.grids.box import Box
+from rsisr.grids.projection import ground_scale
 
 # In pixels. Edges this close are one edge: the difference is rounding in somebody's transform.
 EDGE_NOISE = 1e-4
-
-_EARTH_RADIUS = 6_371_000.0
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,19 @@ class Grid:
         return min(xs), min(ys), max(xs), max(ys)
 
     @property
+    def centre(self) -> tuple[float, float]:
+        x, y = self.transform @ (self.width / 2, self.height / 2)
+        return x, y
+
+    @property
     def pixel_metres(self) -> tuple[float, float]:
         """The approximate width and height on the ground of the pixel at the centre.
 
         A map that is true to a few percent is taken at its word, so 30 m in UTM is exactly 30.
         """
-        a, b, _, d, e, _ = self.transform[:6]
-        _, y = self.transform @ (self.width / 2, self.height / 2)
-        unit = self.crs.units_factor[1]  # metres, or radians for a geographic CRS
-        across = down = unit
-        if self.crs.is_geographic:
-            down = unit * _EARTH_RADIUS
-            across = down * math.cos(y * unit)
-        elif self.crs.to_dict().get("proj") in ("merc", "webmerc"):
-            across = down = unit / math.cosh(y * unit / _EARTH_RADIUS)
-        return math.hypot(a * across, d * down), math.hypot(b * across, e * down)
+        scale = ground_scale(self.crs, *self.centre) or Affine.scale(self.crs.units_factor[1])
+        a, b, _, d, e, _ = (scale @ self.transform)[:6]
+        return math.hypot(a, d), math.hypot(b, e)
 
     def cropped(self, box: Box) -> "Grid":
         transform = self.transform @ Affine.translation(box.left, box.top)

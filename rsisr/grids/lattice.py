@@ -1,29 +1,65 @@
 """The Sentinel-2 lattice, and how the pixels of two grids relate when no warp is needed."""
 
-from functools import lru_cache
-
+import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
 
 from rsisr.errors import GridError
 from rsisr.grids.grid import Grid, covering_box
-
-UTM_NORTH, UTM_SOUTH = 32600, 32700  # add the zone to get the EPSG code
-SOUTHERN_FALSE_NORTHING = 10_000_000
+from rsisr.grids.projection import (
+    LONLAT,
+    UTM_NORTH,
+    UTM_SOUTH,
+    ground_scale,
+    parameters,
+    project,
+    relabelling,
+    world_width,
+)
 
 
 def sentinel2_lattice(grid: Grid, size: float = 10.0) -> Grid:
-    """The smallest north-up grid that covers `grid`, with edges on multiples of `size` metres."""
-    if grid.crs.is_geographic:
-        raise GridError(
-            None,
-            f"a grid in degrees has no {size:g} m lattice",
-            "use --grid native, --mgrs or --like",
-        )
-    step = size / grid.crs.units_factor[1]
-    west, south, east, north = (edge / step for edge in grid.bounds)
+    """The smallest north-up grid that covers `grid`, with edges on multiples of `size` metres.
+
+    It is in the grid's own CRS if that is true to scale, and else in the UTM zone of its centre.
+    """
+    crs, bounds = grid.crs, grid.bounds
+    if ground_scale(grid.crs, *grid.centre):
+        pixels = np.meshgrid(np.linspace(0, grid.width, 65), np.linspace(0, grid.height, 65))
+        longitude, _ = np.nan_to_num(project(*grid.centre, grid.crs, LONLAT), posinf=0)
+        crs = CRS.from_epsg(UTM_NORTH + int((longitude + 180) % 360 // 6) + 1)
+        x, y = project(*(grid.transform @ tuple(pixels)), grid.crs, crs)
+        bounds = x.min(), y.min(), x.max(), y.max()
+        if not np.isfinite(bounds).all():
+            raise GridError(None, "the scene fits no UTM zone", "use --grid native or --like")
+    step = size / crs.units_factor[1]
+    west, south, east, north = (edge / step for edge in bounds)
     box = covering_box(west, -north, east, -south)
-    return Grid(grid.crs, Affine(step, 0, box.left * step, 0, -step, -box.top * step), *box.shape)
+    placement = Affine(step, 0, box.left * step, 0, -step, -box.top * step)
+    return in_own_hemisphere(Grid(crs, placement, *box.shape))
+
+
+def in_own_hemisphere(grid: Grid) -> Grid:
+    """The same pixels, labelled as Sentinel-2 would: EPSG:327xx if their centre is southern."""
+    if shift := _to_northern_zone(grid.crs):
+        _, northing = shift @ grid.centre
+        crs = CRS.from_epsg(
+            (UTM_SOUTH if northing < 0 else UTM_NORTH) + parameters(grid.crs)["zone"]
+        )
+        if (shift := relabelling(grid.crs, crs)) and shift.f:
+            return Grid(crs, shift @ grid.transform, grid.height, grid.width)
+    return grid
+
+
+def is_sentinel2_crs(crs: CRS) -> bool:
+    return _to_northern_zone(crs) is not None
+
+
+def _to_northern_zone(crs: CRS) -> Affine | None:
+    """None unless `crs` is a UTM zone on WGS 84."""
+    if parameters(crs).get("proj") != "utm":
+        return None
+    return relabelling(crs, CRS.from_epsg(UTM_NORTH + parameters(crs)["zone"]))
 
 
 def pixel_mapping(source: Grid, target: Grid) -> Affine | None:
@@ -31,31 +67,13 @@ def pixel_mapping(source: Grid, target: Grid) -> Affine | None:
     shift = relabelling(target.crs, source.crs)
     if shift is None:
         return None
+    if width := world_width(source.crs):
+        shift = Affine.translation(round((source.centre[0] - target.centre[0]) / width) * width, 0)
     # Origins are subtracted first: millions of metres would cost the phase its last digits.
     x, y = shift @ (target.transform.c, target.transform.f)
     between = Affine.translation(x - source.transform.c, y - source.transform.f)
     to_pixels: Affine = ~_without_origin(source.transform) @ between
     return to_pixels @ _without_origin(target.transform)
-
-
-@lru_cache(maxsize=64)
-def relabelling(source: CRS, target: CRS) -> Affine | None:
-    """From source to target coordinates, for one CRS or the two hemispheres of one UTM zone."""
-    if source == target:
-        return Affine.identity()
-    first, second = source.to_dict(), target.to_dict()
-    was_south, is_south = bool(first.pop("south", False)), bool(second.pop("south", False))
-    if first != second or first.get("proj") != "utm":
-        return None
-    # Without a named datum, equal parameters can hide different datums on one ellipsoid.
-    if "datum" not in first and _datum_name(source) != _datum_name(target):
-        return None
-    northing = (is_south - was_south) * SOUTHERN_FALSE_NORTHING / source.units_factor[1]
-    return Affine.translation(0, northing)
-
-
-def _datum_name(crs: CRS) -> str:
-    return str(crs.to_wkt().partition('DATUM["')[2].partition('"')[0])
 
 
 def _without_origin(transform: Affine) -> Affine:

@@ -1,22 +1,16 @@
 """Where the pixels of a target grid lie on a source grid."""
 
-import math
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
-from rasterio.crs import CRS
 
 from rsisr.grids.arrays import Floats
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid, covering_box
 from rsisr.grids.lattice import pixel_mapping
-
-if TYPE_CHECKING:
-    from pyproj import Transformer
-
+from rsisr.grids.projection import project, world_width
 
 # A projection is computed at every so many target pixels and interpolated between, to well under a
 # millimetre at 10 m. The knots belong to the target grid, so no window changes a position.
@@ -100,21 +94,13 @@ def _around(rows: Floats, columns: Floats) -> Box:
 
 
 def _project(start: Grid, end: Grid, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
-    x, y = _transformer(start.crs, end.crs).transform(*_apply(start.transform, columns, rows))
-    if end.crs.is_geographic:
-        # A grid in degrees may run past 180.
-        turn, middle = math.tau / end.crs.units_factor[1], (end.bounds[0] + end.bounds[2]) / 2
-        x = (x - middle + turn / 2) % turn + middle - turn / 2
-    return _apply(~end.transform, np.asarray(x), np.asarray(y))[::-1]
+    x, y = project(*_apply(start.transform, columns, rows), start.crs, end.crs)
+    with np.errstate(invalid="ignore"):  # points beyond the projection are infinite
+        if width := world_width(end.crs):
+            x = x - np.round((x - end.centre[0]) / width) * width
+        return _apply(~end.transform, x, y)[::-1]
 
 
 def _apply(transform: Affine, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     a, b, c, d, e, f = transform[:6]
     return a * x + b * y + c, d * x + e * y + f
-
-
-@lru_cache(maxsize=8)
-def _transformer(start: CRS, end: CRS) -> "Transformer":
-    from pyproj import Transformer  # most runs need no projection
-
-    return Transformer.from_crs(start.to_wkt(), end.to_wkt(), always_xy=True)

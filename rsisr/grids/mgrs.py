@@ -10,12 +10,18 @@ from typing import NamedTuple
 import shapely
 from affine import Affine
 from rasterio.crs import CRS
-from rasterio.warp import transform
 
 from rsisr.errors import UsageError
 from rsisr.grids import footprint
 from rsisr.grids.grid import Grid
-from rsisr.grids.lattice import SOUTHERN_FALSE_NORTHING, UTM_NORTH, UTM_SOUTH, relabelling
+from rsisr.grids.projection import (
+    LONLAT,
+    SOUTHERN_FALSE_NORTHING,
+    UTM_NORTH,
+    UTM_SOUTH,
+    project,
+    relabelling,
+)
 
 _BANDS = "CDEFGHJKLMNPQRSTUVWX"
 _COLUMNS = "ABCDEFGHJKLMNPQRSTUVWXYZ"
@@ -30,7 +36,7 @@ _CENTRAL_COLUMN = 5  # its west edge is the zone's central meridian
 
 # Degrees west and east of the central meridian, where they are not 3: Norway and Svalbard.
 _ODD_ZONES = {
-    (31, "V"): (3, 0),
+    (31, "V"): (3, 1),  # it ends at its meridian, but ESA has the next column too
     (32, "V"): (6, 3),
     (31, "X"): (3, 6),
     (32, "X"): None,
@@ -72,7 +78,10 @@ class _Square(NamedTuple):
     def has_tile(self) -> bool:
         if self.column not in _ALL_COLUMNS or self.row not in _ALL_ROWS:
             return False
-        reach = _ODD_ZONES.get((self.zone, self.band), (3, 3))
+        return any(self._is_in_zone(band) for band in self.bands_touched)
+
+    def _is_in_zone(self, band: str) -> bool:
+        reach = _ODD_ZONES.get((self.zone, band), (3, 3))
         if reach is None:
             return False
         widest_edge = self.row if self.row >= 0 else self.row + 1
@@ -114,7 +123,7 @@ def mgrs_tile(name: str) -> Grid:
 
 def mgrs_tiles(grid: Grid) -> list[str]:
     """The sorted names of the Sentinel-2 tiles that share ground with `grid`."""
-    lonlat = footprint.footprint(grid, footprint.LONLAT)
+    lonlat = footprint.footprint(grid, LONLAT)
     return sorted(square.name for zone in range(1, 61) for square in _touched(grid, lonlat, zone))
 
 
@@ -129,11 +138,11 @@ def _touched(grid: Grid, lonlat: shapely.Geometry, zone: int) -> Iterator[_Squar
         for turn in (-360, 0, 360)
     ]
     near = footprint.polygons_of(lonlat & shapely.MultiPolygon(strips))
-    if near.is_empty:
+    if not near.size:
         return
     crs = CRS.from_epsg(UTM_NORTH + zone)
     if relabelling(grid.crs, crs) is None:
-        ground = footprint.reprojected(near, footprint.LONLAT, crs)
+        ground = shapely.union_all(footprint.reprojected(near, LONLAT, crs))
     else:  # exact, so that a tile's edge neighbours are not listed
         ground = footprint.footprint(grid, crs)
     left, bottom, right, top = (math.floor(edge / _SQUARE) for edge in ground.bounds)
@@ -151,7 +160,5 @@ def _band_at(latitude: float) -> str:
 def _lonlat(column: float, row: float) -> tuple[float, float]:
     """Degrees east of the central meridian, and latitude. They are the same in every zone."""
     zone_31 = CRS.from_epsg(UTM_NORTH + 31)
-    (longitude,), (latitude,) = transform(
-        zone_31, footprint.LONLAT, [column * _SQUARE], [row * _SQUARE]
-    )
+    longitude, latitude = project(column * _SQUARE, row * _SQUARE, zone_31, LONLAT).tolist()
     return longitude - 3, latitude

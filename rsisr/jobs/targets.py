@@ -4,13 +4,13 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rsisr.errors import GridError, InputError
+from rsisr.errors import GridError, InputError, redacted
 from rsisr.grids.grid import Grid
-from rsisr.grids.lattice import sentinel2_lattice
+from rsisr.grids.lattice import in_own_hemisphere, is_sentinel2_crs, sentinel2_lattice
 from rsisr.nets.recipe import Recipe
 from rsisr.readers import Scene, open_raster
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 LARGEST_AOI_BYTES = 256 << 20
 LARGEST_OUTPUT_PIXELS = 10**11
 _SIZE_RANGE = 0.75, 1.34  # of the pixel size that a model is made for
+_SHORTER_SIDE_LIMIT = 1.1
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,13 @@ def check_pixel_size(scene: Scene, recipe: Recipe) -> None:
     # Web Mercator's nominal 30 m, like a narrow pixel in degrees, is Landsat oversampled.
     nominal = abs(grid.transform.determinant) ** 0.5 * grid.crs.units_factor[1]
     least, most = (recipe.metres * factor for factor in _SIZE_RANGE)
-    if not any(least <= size <= most for size in (ground, nominal)):
+    # gdalwarp's pixels are square in degrees: far north, finer than Landsat's on one axis only.
+    is_stretched = (
+        grid.crs.is_geographic
+        and ground >= least
+        and min(grid.pixel_metres) <= recipe.metres * _SHORTER_SIDE_LIMIT
+    )
+    if not (is_stretched or any(least <= size <= most for size in (ground, nominal))):
         raise InputError(
             scene.source,
             f"its pixels are {ground:.4g} m, but {recipe.name} expects {recipe.metres:g} m",
@@ -47,11 +54,15 @@ def check_pixel_size(scene: Scene, recipe: Recipe) -> None:
 
 
 def own_target(scene: Grid, recipe: Recipe, name: str | None = None) -> Target:
-    """The grid in the scene's own CRS: the Sentinel-2 lattice where there is one."""
+    """The grid that covers the scene: the Sentinel-2 lattice, unless it is in degrees."""
     if name is None:
         name = "sentinel2" if recipe.metres and not scene.crs.is_geographic else "native"
     if name == "sentinel2":
-        return Target(sentinel2_lattice(scene), "the Sentinel-2 10 m lattice")
+        lattice = sentinel2_lattice(scene)
+        if not is_sentinel2_crs(lattice.crs):
+            return Target(lattice, "a 10 m lattice in the scene's CRS")
+        warp = "" if is_sentinel2_crs(scene.crs) else ", reprojected to UTM"
+        return Target(lattice, f"the Sentinel-2 10 m lattice{warp}")
     return Target(
         scene.refined(recipe.scale), f"each input pixel in {recipe.scale} × {recipe.scale}"
     )
@@ -79,6 +90,9 @@ def find_targets(
             for target, box in zip(targets, boxes, strict=True)
             if not box.is_empty
         ]
+        if not (like or mgrs or grid == "native") and recipe.metres:
+            # The part may lie across the equator from the scene's centre.
+            targets = [replace(target, grid=in_own_hemisphere(target.grid)) for target in targets]
         if not (targets and area.touches(scene.grid)):
             raise GridError(
                 scene.source,
@@ -114,9 +128,8 @@ def _whole_targets(
         target = Target(mgrs_tile(str(mgrs)), f"tile {mgrs}")
     else:
         with closing(open_raster(like, [1])) as raster:
-            target = Target(
-                raster.grid, f"the grid of {Path(raster.source).name.partition('?')[0]}"
-            )
+            name = Path(redacted(raster.source).partition("?")[0]).name
+            target = Target(raster.grid, f"the grid of {name}")
     if not overlaps(scene.grid, target.grid):
         raise GridError(
             scene.source,

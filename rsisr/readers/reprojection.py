@@ -17,8 +17,8 @@ from rasterio.warp import transform
 from rsisr.grids.arrays import Mask, Raster, Values, containing, enclosing, look_up, read_at
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
-from rsisr.grids.lattice import UTM_NORTH
 from rsisr.grids.mapping import PixelMap
+from rsisr.grids.projection import UTM_NORTH
 from rsisr.readers import QualityLayer, Scene
 
 # The share of the correction that does best on simulated exports that cannot be put back.

@@ -8,6 +8,7 @@ from rsisr.errors import InputError, UsageError
 from rsisr.grids.area import Area
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
+from rsisr.grids.projection import LONLAT, project
 from rsisr.grids.tiles import plan_tiles
 
 UTM = Grid(CRS.from_epsg(32633), Affine(10, 0, 500_000, 0, -10, 5_400_000), 60, 80)
@@ -62,7 +63,7 @@ def test_a_polar_cap_on_an_antarctic_scene():
         ((500_000, 5_300_000, 510_000, 5_400_000), "--bbox-crs"),
         ((10, 50, 11, 49), "WEST,SOUTH,EAST,NORTH"),
         ((2, 0, 1, 1, "EPSG:32633"), "no area"),
-        ((0, 0, np.inf, 1, "EPSG:32633"), "no area"),
+        ((0, 0, np.inf, 1, "EPSG:32633"), "on no map"),
         ((0, 0, 1, 1, "EPSG:99"), "not a known CRS"),
     ],
 )
@@ -131,3 +132,24 @@ def test_bad_geojson(document, message):
 def test_swapped_west_and_east_do_not_circle_the_globe():
     with pytest.raises(UsageError, match="swapped"):
         Area.from_bbox(-44.12, -20.15, -44.15, -20.12)
+
+
+def test_thousands_of_fields_that_overlap_are_all_masked():
+    grid = Grid(CRS.from_epsg(32633), Affine(10, 0, 350_000, 0, -10, 5_350_000), 200, 200)
+    expected, fields = np.zeros((200, 200), bool), []
+    for top, left in np.random.default_rng(0).integers(0, 197, (2000, 2)):
+        expected[top : top + 3, left : left + 3] = True
+        corners = np.array([[0.2, 2.8, 2.8, 0.2, 0.2], [0.2, 0.2, 2.8, 2.8, 0.2]])
+        ring = project(*grid.transform @ (corners[0] + left, corners[1] + top), grid.crs, LONLAT)
+        fields.append({"type": "Polygon", "coordinates": [ring.T.tolist()]})
+    area = Area.from_geojson({"type": "GeometryCollection", "geometries": fields})
+    assert (area.mask_on(grid) == expected).all()
+
+
+@pytest.mark.parametrize("number", [10**400, 1e300, float("inf")], ids=["int", "float", "inf"])
+def test_a_coordinate_that_is_on_no_map(number):
+    ring = [[0, 0], [number, 0], [1, 1], [0, 0]]
+    with pytest.raises(InputError, match=r"^a coordinate is on no map; export the area again$"):
+        Area.from_geojson({"type": "Polygon", "coordinates": [ring]})
+    with pytest.raises(UsageError, match="on no map"):
+        Area.from_bbox(0, 0, number, 1, "EPSG:32633")

@@ -5,8 +5,9 @@ from rasterio.crs import CRS
 from rasterio.warp import transform
 
 from rsisr.errors import GridError
-from rsisr.grids.footprint import LONLAT, describe, footprint, overlaps
+from rsisr.grids.footprint import describe, footprint, overlaps
 from rsisr.grids.grid import Grid
+from rsisr.grids.projection import LONLAT
 
 
 def square(code, left, top, side=230_000):

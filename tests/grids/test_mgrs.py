@@ -6,9 +6,10 @@ from rasterio.crs import CRS
 
 from rsisr.errors import UsageError
 from rsisr.grids.box import Box
-from rsisr.grids.footprint import LONLAT, overlaps
+from rsisr.grids.footprint import overlaps
 from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tile, mgrs_tiles
+from rsisr.grids.projection import LONLAT
 
 
 def spot(longitude, latitude, degrees=0.001):
@@ -28,7 +29,7 @@ def test_a_tile_follows_from_its_name(name, code, left, top):
     assert mgrs_tile(name) == expected
 
 
-@pytest.mark.parametrize("name", ["", "33UU", "61UUP", "00UUP", "33IUP", "33UAP", "33UUF", "33UUZ"])
+@pytest.mark.parametrize("name", ["33UU", "61UUP", "00UUP", "33IUP", "33UAP", "33UUF", "33UUZ"])
 def test_a_bad_name_is_refused(name):
     with pytest.raises(UsageError, match=f"^{name}: "):
         mgrs_tile(name)
@@ -48,13 +49,18 @@ def test_a_square_in_two_bands_is_listed_once_and_found_under_both():
         (151.2, -33.87, ["56HLH"]),
         (36.8, -0.04, ["37MBV", "37NBA"]),
         (179.9995, -17, ["01KAB", "60KZG"]),
-        (4.5, 60.1, ["32VKM"]),
+        (4.5, 60.1, ["31VEG", "32VKM"]),
         (11.9, 78.9, ["31XFH", "33XVH"]),
         (0, -89, []),
     ],
 )
 def test_tiles_at_known_places(longitude, latitude, names):
     assert mgrs_tiles(spot(longitude, latitude)) == names
+
+
+@pytest.mark.parametrize("name", ["31VEC", "31VEH", "31VFC", "31VFL", "31WGV", "33WUV", "37WCV"])
+def test_tiles_at_the_rims_of_the_wider_zones(name):
+    assert name in mgrs_tiles(mgrs_tile(name).cropped(Box(5000, 5000, 5010, 5010)))
 
 
 def test_a_shared_edge_is_no_touch():

@@ -39,10 +39,62 @@ def test_other_pixel_sizes_are_refused(tmp_path, metres):
 def test_the_other_hemisphere_is_relabelled(tmp_path):
     scene = write_stack(tmp_path / "in.tif", transform=Affine(30, 0, 350_025, 0, -30, -2_000_025))
     own = upscaled(scene)
-    place = Affine.translation(0, 1e7) @ own.transform
-    result = upscaled(scene, like=like(tmp_path / "s2.tif", place, "EPSG:32733", own.shape))
-    assert (result.crs, result.transform) == ("EPSG:32733", place)
+    assert (own.crs, own.transform) == ("EPSG:32733", Affine(10, 0, 350_020, 0, -10, 7_999_980))
+    place = Affine.translation(0, -1e7) @ own.transform
+    result = upscaled(scene, like=like(tmp_path / "usgs.tif", place, "EPSG:32633", own.shape))
+    assert (result.crs, result.transform) == ("EPSG:32633", place)
     assert (result.pixels == own.pixels).all()
+    assert upscaled(scene, grid="native", model="bicubic").crs == "EPSG:32633"
+
+
+def test_a_box_takes_its_own_hemisphere(tmp_path):
+    scene = write_stack(tmp_path / "in.tif", transform=Affine(30, 0, 350_025, 0, -30, 1005))
+    whole = upscaled(scene, model="bicubic")
+    box = {"bbox": (350_100, -300, 350_500, -100), "bbox_crs": "EPSG:32633"}
+    part = upscaled(scene, model="bicubic", **box)
+    assert (whole.crs, part.crs, part.bounds[3]) == ("EPSG:32633", "EPSG:32733", 9_999_900)
+    assert (part.pixels == whole.pixels[:, 111:131, 8:48]).all()
+
+
+def test_web_mercator_gives_ten_metres_on_the_ground(tmp_path):
+    place = Affine(50, 0, 1_450_000, 0, -50, 6_980_000)
+    scene = write_stack(tmp_path / "in.tif", transform=place, crs="EPSG:3857")
+    result = upscaled(scene, model="bicubic")
+    assert (result.crs, result.transform.a, result.transform.c % 10) == ("EPSG:32633", 10, 0)
+    assert result.valid.sum() == pytest.approx(144 * 192, rel=0.04)
+
+
+@pytest.mark.parametrize("latitude", [53, 68, -77])
+def test_gdalwarps_pixels_in_degrees_are_taken_and_twice_their_size_is_not(tmp_path, latitude):
+    size = 30 / 111_195 * np.sqrt((1 + np.cos(np.radians(latitude)) ** -2) / 2)
+    fine, coarse = (
+        write_stack(
+            tmp_path / f"{n}.tif",
+            transform=Affine(n * size, 0, 13, 0, -n * size, latitude),
+            crs="EPSG:4326",
+        )
+        for n in (1, 2)
+    )
+    assert upscaled(fine, model="bicubic").shape == (144, 192)
+    with pytest.raises(InputError, match="expects 30 m"):
+        upscaled(coarse, model="bicubic")
+
+
+@pytest.mark.parametrize(
+    ("crs", "place"),
+    [
+        ("EPSG:3857", Affine(20, 0, 20_035_500, 0, -20, -1_938_500)),
+        ("EPSG:3857", Affine(20, 0, -20_039_500, 0, -20, -1_938_500)),
+        ("EPSG:4087", Affine(20, 0, 20_035_500, 0, -20, -1_909_500)),
+    ],
+)
+def test_a_grid_that_runs_past_180_degrees_holds_the_whole_scene(tmp_path, crs, place):
+    corner = Affine(30, 0, 818_025, 0, -30, -1_900_005)
+    scene = write_stack(tmp_path / "in.tif", transform=corner, crs="EPSG:32660")
+    result = upscaled(scene, model="bicubic", like=like(tmp_path / "a.tif", place, crs))
+    assert result.valid[:, :100].any()
+    assert result.valid[:, 101:].any()
+    assert result.valid.sum() * 20**2 == pytest.approx(48 * 64 * 30**2 * 1.08, rel=0.06)
 
 
 @pytest.mark.parametrize(
