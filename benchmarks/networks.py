@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
 
 import torch
+from rsisr.pipeline.predictor import Predictor
 
 from rsisr.cli.process import tune
 from rsisr.nets.catalog import shipped_weights
@@ -22,8 +23,7 @@ from rsisr.nets.hardware import (
     use_threads,
 )
 from rsisr.nets.swin import Dense
-from rsisr.nets.weights import load_model
-from rsisr.pipeline.predictor import Predictor
+from rsisr.nets.weights import load_network
 
 
 def swinir(device):
@@ -79,7 +79,7 @@ def swinir_rate(device):
 
 def training(device, precision):
     """Pixels a second through a forward pass, a backward pass and AdamW."""
-    ours = load_model(shipped_weights("ngstgan")).to(device)
+    ours = load_network(shipped_weights("ngstgan")).to(device)
     ours.precision = choose_precision(precision, device)
     batch, rates = 32 if device.type == "cuda" else 4, []
     for network, side in ((ours, 40), (swinir(device), 32)):

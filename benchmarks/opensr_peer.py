@@ -4,9 +4,9 @@ import sys
 
 import opensr_utils
 import torch
-
-from rsisr.nets.wrapper import MARGIN
 from rsisr.pipeline.predictor import Predictor
+
+from rsisr.nets.linear import MARGIN
 
 
 class SameSize(torch.nn.Module):

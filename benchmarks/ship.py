@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from msgspec.structs import replace
+from rsisr.pipeline.job import upscale_scene
+from rsisr.pipeline.options import Options
 from scenes import footprint, write_scene
 from torch.utils.flop_counter import FlopCounterMode
 from trials import modes, predictor, simulated_trials
@@ -18,9 +20,7 @@ from trials import modes, predictor, simulated_trials
 from rsisr.cli.process import tune
 from rsisr.nets.body import fold
 from rsisr.nets.catalog import SPEED, find_recipe, read_header
-from rsisr.nets.weights import encode_weights, load_model
-from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import Options
+from rsisr.nets.weights import encode_weights, load_network
 from rsisr.shipping import shipped
 
 
@@ -40,7 +40,7 @@ def pixels_per_second(weights, folder):
 
 def multiply_adds(weights, pan):
     """For each input pixel, without the halo, on the deepest path."""
-    model = load_model(Path(weights))
+    model = load_network(Path(weights))
     fold(model)
     with FlopCounterMode(display=False) as counter:
         model(torch.rand(1, 4, 136, 136), torch.rand(1, 1, 272, 272) if pan else None)
@@ -58,7 +58,7 @@ def ship(weights, dataset, folder):
     # The model's own training plan, not that of its last stage.
     recipe = replace(find_recipe(header.recipe.name), network=header.recipe.network)
     header = replace(header, recipe=recipe, scores=scores)
-    content = encode_weights(load_model(Path(weights)), header)
+    content = encode_weights(load_network(Path(weights)), header)
     (shipped("weights") / f"{header.recipe.name}.safetensors").write_bytes(content)
     print(header.recipe.name, scores, flush=True)
 

@@ -9,13 +9,13 @@ import rasterio
 import torch
 from affine import Affine
 from rasterio.warp import Resampling, reproject
+from rsisr.pipeline.job import upscale_scene
+from rsisr.pipeline.options import Options
+from rsisr.pipeline.predictor import Predictor
 
 from rsisr.dataset.simulate import Sensor
 from rsisr.dataset.store import Dataset
 from rsisr.nets.optics import PAN_MIX
-from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import Options
-from rsisr.pipeline.predictor import Predictor
 
 CRS = "EPSG:32633"
 COARSE = Affine(30, 0, 350_025, 0, -30, 5_350_005)

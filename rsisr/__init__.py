@@ -6,20 +6,21 @@ Importing this loads neither torch nor rasterio: each function brings in what it
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rsisr.errors import RsisrError
+from rsisr.errors import RsisrError, UsageError
 
 if TYPE_CHECKING:
+    from rsisr.api import upscale, upscale_all
     from rsisr.dataset.build import build_dataset
     from rsisr.evaluation.evaluation import evaluate
-    from rsisr.pipeline.api import upscale, upscale_all
-    from rsisr.pipeline.inspection import inspect
-    from rsisr.pipeline.options import Result
+    from rsisr.jobs.inspection import inspect
+    from rsisr.jobs.request import Result
     from rsisr.training.run import train
 
 __version__ = "0.1.0"
 __all__ = [
     "Result",
     "RsisrError",
+    "UsageError",
     "build_dataset",
     "evaluate",
     "inspect",
@@ -29,13 +30,13 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Result": "pipeline.options",
+    "Result": "jobs.request",
     "build_dataset": "dataset.build",
     "evaluate": "evaluation.evaluation",
-    "inspect": "pipeline.inspection",
+    "inspect": "jobs.inspection",
     "train": "training.run",
-    "upscale": "pipeline.api",
-    "upscale_all": "pipeline.api",
+    "upscale": "api",
+    "upscale_all": "api",
 }
 
 

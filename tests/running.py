@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from functools import cache
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,12 +9,14 @@ from types import SimpleNamespace
 import numpy as np
 import rasterio
 
-from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import Options
-from rsisr.pipeline.predictor import Predictor
+import rsisr
+from rsisr.nets.catalog import read_header, shipped_weights
 
 _numbers = count()
-predictor = cache(Predictor.load)
+
+
+def recipe(model):
+    return read_header(shipped_weights(model)).recipe
 
 
 def command(*arguments, **options):
@@ -42,10 +43,8 @@ _FIELDS = ("crs", "transform", "shape", "bounds", "nodata", "descriptions", "sca
 
 def upscaled(source, out=None, **options):
     """The result of one job, read back, with the job's summary as `.result`."""
-    chosen = Options(**options)
     out = out or Path(source).parent / f"result{next(_numbers)}.tif"
-    loaded = predictor(chosen.model, chosen.weights, chosen.device, chosen.precision)
-    result = upscale_scene(source, out, chosen, loaded)
+    result = rsisr.upscale(source, out, **options)
     raster = read(result.output)
     raster.result = result
     return raster

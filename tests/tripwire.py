@@ -27,7 +27,7 @@ def before_each_call(target, action):
 
 def arm(target, nth, number):
     calls, stopping = count(1), threading.Event()
-    before_each_call("rsisr.pipeline.batch:_Queue.stop", stopping.set)
+    before_each_call("rsisr.jobs.batch:_Queue.stop", stopping.set)
 
     def trip():
         if (call := next(calls)) == nth:
@@ -55,7 +55,7 @@ def arm_worker(nth, folder):
             print(os.getpid(), file=file)
 
     before_each_call(WRITE, trip)
-    before_each_call("rsisr.pipeline.predictor.load_model", log)
+    before_each_call("rsisr.engine.model.load_network", log)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def demo(out_dir: Path, model: str, overwrite: bool) -> None:
     try:
         out_dir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise OutputError(out_dir, error.strerror, "choose another with --out-dir") from error
+        raise OutputError(out_dir, str(error.strerror), "choose another with --out-dir") from error
     result = rsisr.upscale(
         example / "florida.tif",
         picture.with_suffix(".tif"),

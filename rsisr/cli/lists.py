@@ -13,7 +13,7 @@ def read_list(name: str) -> list[str]:
     try:
         content = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
     except OSError as error:
-        raise UsageError(f"--from-list {name}", error.strerror, "check the path") from error
+        raise UsageError(f"--from-list {name}", str(error.strerror), "check the path") from error
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # PowerShell's `>`
         content = os.fsencode(content.decode("utf-16", "replace"))
     if b"\0" in content:

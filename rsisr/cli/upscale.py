@@ -16,7 +16,7 @@ from rsisr.cli.parsing import PATH
 from rsisr.errors import UsageError
 
 if TYPE_CHECKING:
-    from rsisr.pipeline.options import Result
+    from rsisr.jobs.request import Result
 
 
 @click.command(short_help="Upscale Landsat scenes to 10 m.", cls=parsing.Command)
@@ -97,11 +97,12 @@ def upscale(
                 "give just one of them, and the rest are found",
             )
         raise UsageError(None, f"--out takes one input, not {len(sources)}", "use --out-dir")
-    from rsisr.pipeline.batch import run_tasks
-    from rsisr.pipeline.options import Options
-    from rsisr.pipeline.tasks import Task, batch_tasks
+    from rsisr.jobs.batch import run_tasks
+    from rsisr.jobs.job import Task
+    from rsisr.jobs.request import Request
+    from rsisr.jobs.tasks import batch_tasks
 
-    options = Options(pan=pan or not no_pan, bbox=parsing.number_list(bbox, "--bbox"), **given)
+    options = Request(pan=pan or not no_pan, bbox=parsing.number_list(bbox, "--bbox"), **given)
     tasks = [Task(sources[0], out, options)] if out else batch_tasks(sources, options)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may be in no encoding

@@ -9,7 +9,7 @@ import msgspec
 import shapely
 from msgspec.structs import replace
 
-from rsisr.arguments import OnProgress, Source, no_progress, type_checked
+from rsisr.arguments import OnProgress, Source, no_progress
 from rsisr.dataset import catalog
 from rsisr.dataset.browse import INDEX, SHEET, Entry, contact_sheet, geojson_index
 from rsisr.dataset.folder import Folder
@@ -33,7 +33,6 @@ _DESCRIPTIONS: dict[Kind, str] = {
 }
 
 
-@type_checked
 def build_dataset(
     out: Source,
     *,

@@ -69,7 +69,8 @@ def _centres(size: int, step: float) -> Tensor:
 
 def _sample(fine: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     # One product for each sample, rather than for each band.
-    return rows @ torch.unflatten(fine.flatten(1, 2) @ columns[:, 0].mT, 1, fine.shape[1:3])
+    across: Tensor = fine.flatten(1, 2) @ columns[:, 0].mT
+    return rows @ across.view(*fine.shape[:3], -1)
 
 
 def _noisy(clean: Tensor, sigma: Tensor | float, random: Generator) -> Tensor:

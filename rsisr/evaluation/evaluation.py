@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from rsisr.arguments import Source, band_list, type_checked
+from rsisr.arguments import Source, band_list
 from rsisr.dataset.store import MANIFEST, SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.evaluation.lpips import load_lpips
@@ -32,7 +32,6 @@ _FORMS: dict[Form, tuple[str, set[str]]] = {
 }
 
 
-@type_checked
 def evaluate(
     subject: Source,
     reference: Source | None = None,

@@ -11,17 +11,18 @@ from torch import Tensor
 
 from rsisr.dataset.simulate import reduce_bicubic
 from rsisr.dataset.store import Dataset, Item, Manifest, Split
+from rsisr.engine import Model
 from rsisr.errors import InputError, ModelError
 from rsisr.evaluation.methods import check_fit
 from rsisr.evaluation.results import CUBIC, LINEAR
 from rsisr.evaluation.scoring import Trial
-from rsisr.evaluation.views import LANDSAT_BLUR, blur
+from rsisr.evaluation.views import LANDSAT_BLUR, blur, upscale_pixels
 from rsisr.evaluation.windows import BORDER, CONTEXT, Window, divide, without_border
 from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
+from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import Recipe
-from rsisr.nets.wrapper import MARGIN, Upscaler
-from rsisr.pipeline.predictor import Predictor
+from rsisr.nets.wrapper import Upscaler
 from rsisr.readers.sensors import COLOURS
 from rsisr.training.batches import Batch, whole_images
 
@@ -36,11 +37,11 @@ _AGAINST = {
 
 
 class Method(NamedTuple):
-    predictor: Predictor
+    predictor: Model
     guided: bool
 
 
-def dataset_trial(folder: Path, split: Split, models: dict[str, Predictor], device: str) -> Trial:
+def dataset_trial(folder: Path, split: Split, models: dict[str, Model], device: str) -> Trial:
     dataset = Dataset(folder)
     manifest, items = dataset.manifest, dataset.items(split)
     if not items:
@@ -59,8 +60,8 @@ def dataset_trial(folder: Path, split: Split, models: dict[str, Predictor], devi
         LINEAR, bands=manifest.bands, scale=manifest.scale, phase=manifest.phase, pan=guided
     )
     predictors = {
-        CUBIC: Predictor(Upscaler(replace(recipe, pan=False)), device),
-        LINEAR: Predictor(_fitted_filter(dataset, fitted_on, recipe), device),
+        CUBIC: Model(Upscaler(replace(recipe, pan=False)), device),
+        LINEAR: Model(_fitted_filter(dataset, fitted_on, recipe), device),
         **models,
     }
     methods = {name: Method(predictor, False) for name, predictor in predictors.items()}
@@ -128,7 +129,7 @@ def _windows(dataset: Dataset, split: Split, methods: dict[str, Method]) -> Iter
             for name, (predictor, guided) in methods.items():
                 pixels, pan = _inputs(image, context, guided)
                 guide = None if pan is None else pan[0, 0].numpy()
-                result = predictor.predict_array(pixels[0].numpy(), guide)
+                result = upscale_pixels(predictor, pixels[0].numpy(), guide)
                 results[name] = result[:, *core.scaled(scale).within(context.scaled(scale))]
                 residual = _reduced(result, dataset.manifest) - pixels[0].numpy()
                 residuals[name] = residual[:, *core.within(context)].reshape(len(result), -1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rsisr.align.pan import fit_pan
 from rsisr.align.sample import Clear, fine_grid, shared_box
+from rsisr.engine import Model
 from rsisr.errors import InputError
 from rsisr.evaluation.methods import check_fit, shipped_baselines
 from rsisr.evaluation.results import CUBIC, Fit
@@ -17,14 +18,13 @@ from rsisr.grids.arrays import Floats, Mask, Raster
 from rsisr.grids.box import Box
 from rsisr.grids.resampling import Regridded
 from rsisr.nets.optics import PAN_MIX
-from rsisr.pipeline.predictor import Predictor
 from rsisr.readers import Layer, Scene
 
 _WINDOW_SIDE = 256  # pan pixels
 _BLOCK = 12  # pan pixels: at 180 m, sharpness has no say in the fit
 
 
-def pan_trial(scene: Scene, pan: Layer | None, models: dict[str, Predictor], device: str) -> Trial:
+def pan_trial(scene: Scene, pan: Layer | None, models: dict[str, Model], device: str) -> Trial:
     if pan is None:
         raise InputError(
             scene.source,

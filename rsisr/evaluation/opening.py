@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rsisr.arguments import Source
 from rsisr.errors import InputError, RsisrError
-from rsisr.pipeline.provenance import SOURCE_TAG
+from rsisr.jobs.provenance import SOURCE_TAG
 from rsisr.readers import Scene, open_raster, open_scene, open_sentinel2
 from rsisr.readers.bands import Bands, find_colours, parse_band
 from rsisr.readers.entries import ARCHIVE, SENTINEL2_METADATA

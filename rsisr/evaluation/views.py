@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
+from affine import Affine
+from rasterio.crs import CRS
 
 from rsisr.dataset.simulate import Sensor
+from rsisr.engine import Model, PanGuide, to_array
 from rsisr.evaluation.windows import CONTEXT, Window
 from rsisr.grids.arrays import Floats, Mask, Raster, Values
 from rsisr.grids.box import Box
@@ -16,7 +19,6 @@ from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
 from rsisr.grids.resampling import Regridded, read_filled
 from rsisr.nets.kernels import gaussian_sampler
-from rsisr.pipeline.predictor import Predictor
 from rsisr.readers import QualityLayer, Scene
 
 # Each sensor's Gaussian in its own pixels, which makes it fit any pixel size.
@@ -69,13 +71,35 @@ class Mixed:
         return np.tensordot(self.weights.astype(np.float32), values, 1), valid
 
 
+class InMemory:
+    """An array [bands, rows, columns] as a raster."""
+
+    def __init__(self, values: Values, grid: Grid) -> None:
+        self.values, self.grid, self.dtype, self.count = values, grid, values.dtype, len(values)
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        values, valid = np.zeros((self.count, *box.shape), np.float32), np.zeros(box.shape, bool)
+        if not (inside := box & self.grid.box).is_empty:
+            values[:, *inside.within(box)] = self.values[:, *inside.within(self.grid.box)]
+            valid[inside.within(box)] = True
+        return values, valid
+
+
+def upscale_pixels(model: Model, pixels: Values, pan: Values | None = None) -> Values:
+    """The result for reflectance in memory, on the model's own phase."""
+    grid, count = Grid(CRS(), Affine.identity(), *pixels.shape[1:]), len(pixels)
+    units, raster = ((1.0,) * count, (0.0,) * count), cast(Any, InMemory(pixels, grid))
+    scene = Scene("array", raster, (), None, None, *units, None, None, None, None, {})
+    guides = [] if pan is None else [PanGuide(InMemory(pan[None], grid.refined(2)), 1)]
+    fine = grid.refined(model.recipe.scale).shifted(model.recipe.phase, model.recipe.phase)
+    return to_array(scene, guides, model, fine).pixels
+
+
 class Upscaled:
     """A model's unguided result. The model sees clouds, but the result is invalid under them."""
 
-    def __init__(
-        self, raster: Raster, predictor: Predictor, qa: QualityLayer | None, unit: float = 1.0
-    ) -> None:
-        self.raster, self.predictor, self.qa, self.unit = raster, predictor, qa, unit
+    def __init__(self, raster: Raster, predictor: Model, qa: QualityLayer | None) -> None:
+        self.raster, self.predictor, self.qa = raster, predictor, qa
         self.scale, phase = predictor.recipe.scale, predictor.recipe.phase
         self.grid = raster.grid.refined(self.scale).shifted(phase, phase)
         self._last: tuple[Box, Values, Mask] | None = None
@@ -91,11 +115,11 @@ class Upscaled:
         context, predictor = core.padded(CONTEXT), self.predictor
         pixels, valid = read_filled(self.raster, context, _FILL_REACH)
         if len(pixels) == predictor.recipe.bands:
-            result = predictor.predict_array(pixels, unit=self.unit)
+            result = upscale_pixels(predictor, pixels)
         else:
             # The baselines are made for four bands; any other band passes as a grey image.
             greys = (np.repeat(band[None], predictor.recipe.bands, 0) for band in pixels)
-            result = np.stack([predictor.predict_array(grey).mean(0) for grey in greys])
+            result = np.stack([upscale_pixels(predictor, grey).mean(0) for grey in greys])
         if self.qa:
             valid = valid & ~self.qa.unusable(context)
         valid = valid[core.within(context)].repeat(self.scale, 0).repeat(self.scale, 1)

@@ -1,0 +1,1 @@
+"""From what a user asks to finished files: plans, provenance, batches and clusters."""

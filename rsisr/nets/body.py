@@ -18,6 +18,7 @@ class Body(nn.Module):
 
     widths: list[int]  # of the features, in each mode
     halo: int  # pixels at each side whose features are not to be trusted
+    is_local: bool = True  # whether nothing beyond the halo has any effect
     multiple: int = 1  # of the rows and columns, halo included
     classifier: "PatchClassifier | None"
     depth_share: float = 1.0  # training starts shallow, since every block starts as the identity

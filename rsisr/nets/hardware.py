@@ -1,38 +1,62 @@
 """Which device to run on, in which precision, and with how many threads."""
 
+import logging
 import math
 import os
+import re
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 
 import torch
 
 from rsisr.errors import ModelError, UsageError
 
+_log = logging.getLogger(__name__)
+
 _PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 _SPELLINGS = {"fp32": "float32", "bf16": "bfloat16"}
 
-_lowering = threading.Lock()
-_lowered_from: list[int] = []
+# Where torch keeps leave to compute float32 with fewer bits.
+_BACKENDS = attrgetter("cudnn.conv", "cuda.matmul", "mkldnn.conv", "mkldnn.matmul")(torch.backends)
+
+_changing = threading.Lock()
+_callers_settings: list[tuple[int, list[str]]] = []
 
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError:
-        raise UsageError(f"--device {name}", "use auto, cpu, cuda or cuda:N") from None
-    if device.type not in ("cpu", "cuda"):
-        raise UsageError(f"--device {name}", "use auto, cpu, cuda or cuda:N")
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ModelError(f"--device {name}", "torch sees no such CUDA GPU here", "use --device cpu")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if fault := _fault_of("cuda"):
+            _log.warning("using the CPU, since this build of torch cannot use the GPU (%s)", fault)
+        return torch.device("cpu" if fault else "cuda")
+    if not re.fullmatch(r"(cpu|cuda)(:\d{1,2})?", name):
+        raise UsageError(f"--device {name}", "no such device", "use auto, cpu, cuda or cuda:N")
+    device = torch.device(name)
     if device.type == "cuda":
-        # cuDNN's default, TF32, has ten bits: cubic would be tens of digital numbers off.
-        torch.backends.cudnn.allow_tf32 = False
+        if (device.index or 0) >= torch.cuda.device_count():
+            raise ModelError(f"--device {name}", "torch sees no such CUDA GPU", "use --device cpu")
+        if fault := _fault_of(name):
+            raise ModelError(
+                f"--device {name}",
+                f"this build of torch cannot use it ({fault})",
+                "install a build for this GPU, or use --device cpu",
+            )
     return device
+
+
+def _fault_of(gpu: str) -> str | None:
+    """A GPU can be listed though torch's build has no kernels for it. Only running one tells."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(2, device=gpu).sum().item()
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
@@ -40,7 +64,7 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
         return torch.bfloat16 if _has_bfloat16(device) else torch.float32
     if (precision := _PRECISIONS.get(_SPELLINGS.get(name, name))) is None:
-        raise UsageError(f"--precision {name}", "use auto, float32 or bfloat16")
+        raise UsageError(f"--precision {name}", "not known", "use auto, float32 or bfloat16")
     return precision
 
 
@@ -58,18 +82,27 @@ def use_threads(count: int) -> None:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Small tensors gain nothing from more, and idle ones spin on cores that others need."""
-    with _lowering:
-        # While another scene has lowered it, torch no longer knows the caller's setting.
-        before = _lowered_from[0] if _lowered_from else torch.get_num_threads()
-        _lowered_from.append(before)
-        use_threads(1)
+def own_settings(threads: int = 1) -> Iterator[None]:
+    """torch's process-wide settings as this work needs them, and afterwards the caller's again.
+
+    Small tensors gain nothing from more threads, and idle ones spin on cores that others need.
+    TF32, cuDNN's default, has ten bits: cubic would be tens of digital numbers off.
+    """
+    with _changing:
+        # While another scene has changed them, torch no longer knows the caller's.
+        current = torch.get_num_threads(), [backend.fp32_precision for backend in _BACKENDS]
+        _callers_settings.append(_callers_settings[0] if _callers_settings else current)
+        use_threads(threads)
+        for backend in _BACKENDS:
+            backend.fp32_precision = "ieee"
     try:
         yield
     finally:
-        with _lowering:
-            torch.set_num_threads(_lowered_from.pop())
+        with _changing:
+            count, precisions = _callers_settings.pop()
+            torch.set_num_threads(count)
+            for backend, precision in zip(_BACKENDS, precisions, strict=True):
+                backend.fp32_precision = "ieee" if _callers_settings else precision
 
 
 def usable_cores(

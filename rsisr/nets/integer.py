@@ -9,16 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rsisr.nets import onednn
+
 _LEVELS = 255
 # Each channel gets at least this share of the widest range. One that hardly fired in training
 # may yet do so, and uneven ranges would coarsen the next layer's weights.
 _LEAST_RANGE = 0.5
-_GEOMETRY = [1, 1], [1, 1], [1, 1], 1  # stride, padding, dilation and groups
-
-
-def has_kernels() -> bool:
-    is_x86 = bool(torch.cpu.get_capabilities().get("avx2"))
-    return is_x86 and hasattr(torch.ops.onednn, "qconv_pointwise")
 
 
 class IntegerChain(nn.Module):
@@ -41,9 +37,7 @@ class IntegerChain(nn.Module):
         features: Tensor = self.first(image).clamp_(0, _LEVELS).to(torch.uint8)
         for layer in self.layers:
             kind = image.dtype if layer is self.layers[-1] else None
-            features = torch.ops.onednn.qconv_pointwise(
-                features, 1.0, 0, *layer, *_GEOMETRY, 1.0, 0, kind, "relu", [], ""
-            )
+            features = onednn.convolve_relu(features, layer, kind)
         return features
 
 
@@ -53,10 +47,9 @@ def _in_steps(conv: nn.Conv2d, before: Tensor, after: Tensor) -> tuple[Tensor, T
     return conv.weight * (before / after[:, None])[..., None, None], conv.bias / after
 
 
-def _packed(weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+def _packed(weight: Tensor, bias: Tensor) -> onednn.Packed:
     scales = weight.abs().amax((1, 2, 3)).clamp_min(1e-20) / 126
     # Neighbouring pixels are alike, so each tap makes up for the rounding of the one before it.
     totals = (weight.flatten(2) / scales.view(-1, 1, 1)).cumsum(2).round()
     integers = functional.pad(totals, (1, 0)).diff().view(weight.shape).to(torch.int8)
-    packed = torch.ops.onednn.qconv_prepack(integers, scales, 1.0, 0, *_GEOMETRY, None)
-    return packed, scales, torch.zeros(len(scales), dtype=torch.long), bias
+    return onednn.pack_convolution(integers, scales, bias)

@@ -1,6 +1,7 @@
 """The linear path of every model: cubic interpolation, and a least-squares correction to it."""
 
 from collections.abc import Iterable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -10,17 +11,44 @@ from rsisr.nets import kernels
 
 SIZE = 5
 REACH = SIZE // 2
+MARGIN = 4  # input pixels that the local mean and then the local RMS use up at each side
 PAN_CHANNELS = 4  # the 2 × 2 pan pixels of an input pixel
 
 
-def cubic_kernel(bands: int, scale: int, phase: tuple[float, float]) -> Tensor:
+def cubic(pixels: Tensor, scale: int, phase: tuple[float, float]) -> Tensor:
+    """GDAL's cubic of [batch, bands, rows, columns], less `MARGIN`."""
+    bands = pixels.shape[1]
+    return shuffle(convolve(pixels, cubic_kernel(bands, scale, phase, pixels.device), bands), scale)
+
+
+@cache
+@torch.inference_mode(False)  # training may use the cached tensor later
+def cubic_kernel(
+    bands: int, scale: int, phase: tuple[float, float], device: torch.device
+) -> Tensor:
     """GDAL's cubic as a convolution: [bands × scale², bands, 5, 5], in pixel-shuffle order."""
     taps = torch.arange(-REACH, REACH + 1)
     rows, columns = (
         kernels.cubic(taps - kernels.subpixel_offsets(scale, axis)[:, None]) for axis in phase
     )
     kernel = torch.einsum("bc,iy,jx->bijcyx", torch.eye(bands).double(), rows, columns)
-    return kernel.flatten(0, 2).float()
+    return kernel.flatten(0, 2).to(device, torch.float32)
+
+
+def convolve(stack: Tensor, kernel: Tensor, bands: int) -> Tensor:
+    """Sub-pixels, in the order that `shuffle` takes."""
+    image = kernels.trim(stack, MARGIN - REACH).contiguous(memory_format=torch.channels_last)
+    return functional.conv2d(image, kernel.unflatten(0, (bands, -1)).transpose(0, 1).flatten(0, 1))
+
+
+def shuffle(subpixels: Tensor, scale: int) -> Tensor:
+    """The pixel shuffle, for channels ordered (row, column, band).
+
+    In that order it moves whole runs of channels-last memory, five times faster than torch's own.
+    """
+    batch, _, rows, columns = subpixels.shape
+    runs = subpixels.permute(0, 2, 3, 1).reshape(batch, rows, columns, scale, -1).transpose(2, 3)
+    return runs.reshape(batch, rows * scale, columns * scale, -1).permute(0, 3, 1, 2)
 
 
 def without_plane(rows: Tensor, columns: Tensor) -> Tensor:

@@ -120,6 +120,16 @@ class Recipe(Table, frozen=True):
     network: FastShape | NgstganShape | PcfiShape | None = None
     training: Training = Training()
 
+    @property
+    def sharpens(self) -> bool:
+        return bool(self.network or self.linear)
+
+    @property
+    def routes(self) -> tuple[str, ...]:
+        """The classes by which patches are sent to different depths, if they are."""
+        is_routed = isinstance(self.network, PcfiShape) and self.network.routing != "off"
+        return ROUTES if is_routed else ()
+
     def __post_init__(self) -> None:
         if not (self.wrapper or self.network):
             raise ValueError("without the wrapper it needs a network")

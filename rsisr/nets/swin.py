@@ -1,11 +1,10 @@
 """Swin layers with N-Gram context, which both papers use, on [batch, rows, columns, width]."""
 
-from functools import cache
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from rsisr.nets import onednn
 from rsisr.nets.body import zeroed
 
 _CACHED_VALUES = 300_000
@@ -30,21 +29,10 @@ class Dense(nn.Linear):
     """Inference on a CPU goes to oneDNN, which fuses GELU, and on AMD is twice as fast as MKL."""
 
     def forward(self, tokens: Tensor, gelu: bool = False) -> Tensor:
-        if self.training or not (tokens.is_cpu and _onednn_takes(tokens.dtype)):
+        if self.training or not (tokens.is_cpu and onednn.has_linear(tokens.dtype)):
             plain = super().forward(tokens)
             return functional.gelu(plain) if gelu else plain
-        after, form = ("gelu", "none") if gelu else ("none", "")
-        fused: Tensor = torch.ops.mkldnn._linear_pointwise(
-            tokens, self.weight, self.bias, after, [], form
-        )
-        return fused
-
-
-@cache
-def _onednn_takes(dtype: torch.dtype) -> bool:
-    return bool(torch.backends.mkldnn.is_available()) and (
-        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+        return onednn.linear(tokens, self.weight, self.bias, gelu)
 
 
 class WindowAttention(nn.Module):

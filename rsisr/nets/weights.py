@@ -34,7 +34,7 @@ def encode_weights(model: Upscaler, header: Header) -> bytes:
     return safetensors.torch.save(tensors, {HEADER_KEY: msgspec.json.encode(header).decode()})
 
 
-def load_model(path: Path) -> Upscaler:
+def load_network(path: Path) -> Upscaler:
     """The model of a weights file, in float32 on the CPU and ready to be trained further."""
     header = read_header(path)
     tensors = safetensors.torch.load_file(path)

@@ -1,7 +1,6 @@
 """What all networks share: cubic, a linear correction, and a deep one that sees only contrast."""
 
 from collections.abc import Iterable
-from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -11,17 +10,17 @@ from rsisr.nets import kernels, linear, ringing
 from rsisr.nets.body import Body, Foldable, conv3, fold, zeroed
 from rsisr.nets.fast import FastBody
 from rsisr.nets.kernels import trim
+from rsisr.nets.linear import MARGIN
 from rsisr.nets.ngstgan.generator import NgstganBody
 from rsisr.nets.pcfi.classifier import PatchClassifier
 from rsisr.nets.pcfi.network import PcfiBody
 from rsisr.nets.recipe import FastShape, NgstganShape, PcfiShape, Recipe
 
 _BOX = [0.2] * 5
-MARGIN = 4  # input pixels that the local mean and then the local RMS use up at each side
 
 
 class Upscaler(nn.Module):
-    """A model. The pipeline knows only its recipe, `halo`, `multiple` and `classifier`."""
+    """Cubic, a linear filter and any network, as one model."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -39,6 +38,8 @@ class Upscaler(nn.Module):
             for width in (body.widths if body else ())
         )
         self.multiple = body.multiple if body else 1
+        self.is_local = body.is_local if body else True
+        self.needs_reflectance = bool(recipe.routes) or not recipe.wrapper
         self.precision = torch.float32
 
     @property
@@ -47,37 +48,31 @@ class Upscaler(nn.Module):
 
     def halo(self, spare: int = 0) -> int:
         """The input pixels to add at each side of a tile, for it and `spare` more to be right."""
-        reach = spare + (self.body.halo + 1 + ringing.REACH if self.body else 0)  # 1 for the head
+        reach = spare
+        if self.body:
+            reach += self.body.halo + 1 + ringing.REACH  # 1 for the head
+        elif self.recipe.linear:
+            reach += 2 * ringing.NEGATIVES_REACH
         return MARGIN + -(-reach // self.multiple) * self.multiple
 
     def forward(
-        self,
-        pixels: Tensor,
-        pan: Tensor | None = None,
-        routes: Tensor | None = None,
-        phase: tuple[float, float] | None = None,
+        self, pixels: Tensor, pan: Tensor | None = None, routes: Tensor | None = None
     ) -> Tensor:
         """[batch, bands, rows, columns] to [batch, bands, scale × (rows − 2 MARGIN), ...].
 
         `pan` has twice the rows and columns, in the bands' units. `routes` is `route`'s answer.
-        `phase` asks for another grid than the recipe's, at most half an output pixel away.
         """
-        own = self.phase
-        result = _shuffle(self._subpixels(pixels, pan, routes), self.recipe.scale)
-        if phase is None or phase == own:
-            return result
-        # Only the correction is resampled, so cubic is exact on every grid.
-        correction = functional.pad(result - self.cubic(pixels), [kernels.LANCZOS_REACH] * 4)
-        moved = kernels.shift(correction, phase[0] - own[0], phase[1] - own[1])
-        return moved.add_(self.cubic(pixels, phase))
+        return linear.shuffle(self._subpixels(pixels, pan, routes), self.recipe.scale)
 
     def _subpixels(self, pixels: Tensor, pan: Tensor | None, routes: Tensor | None) -> Tensor:
         recipe, stack, mode = self.recipe, _stack(pixels, pan), int(pan is not None)
         if not recipe.wrapper:
             return self._deep(trim(stack, MARGIN), None, mode, routes).float()
         kernel = self.filters[mode].clone()
-        kernel[:, : recipe.bands] += self._cubic_kernel(self.phase, stack)
-        subpixels = _filter(stack, kernel, recipe.bands)
+        kernel[:, : recipe.bands] += linear.cubic_kernel(
+            recipe.bands, recipe.scale, self.phase, stack.device
+        )
+        subpixels = linear.convolve(stack, kernel, recipe.bands)
         if not self.body:
             return subpixels
         subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
@@ -86,17 +81,15 @@ class Upscaler(nn.Module):
             subpixels if self.training else ringing.lift_dark_rims(subpixels, pixels, recipe.scale)
         )
 
-    def route(self, reflectance: Tensor) -> Tensor:
-        """Each patch's class, for a model that has a classifier."""
-        assert self.classifier
-        routes: Tensor = self.classifier(trim(reflectance, MARGIN))
-        return routes
+    def route(self, reflectance: Tensor, forced: int | None = None) -> Tensor | None:
+        """Each patch's index into the recipe's routes, for a network that has any."""
+        if not self.classifier:
+            return None
+        routes: Tensor = self.classifier(trim(reflectance, MARGIN), forced)
+        return routes.cpu()
 
-    def cubic(self, pixels: Tensor, phase: tuple[float, float] | None = None) -> Tensor:
-        subpixels = _filter(
-            pixels, self._cubic_kernel(phase or self.phase, pixels), self.recipe.bands
-        )
-        return _shuffle(subpixels, self.recipe.scale)
+    def cubic(self, pixels: Tensor) -> Tensor:
+        return linear.cubic(pixels, self.recipe.scale, self.phase)
 
     def fit_filter(
         self, batches: Iterable[tuple[Tensor, Tensor | None, Tensor]], mode: int
@@ -139,9 +132,6 @@ class Upscaler(nn.Module):
             subpixels: Tensor = self.heads[mode](features)
         return subpixels
 
-    def _cubic_kernel(self, phase: tuple[float, float], like: Tensor) -> Tensor:
-        return _cubic_kernel(self.recipe.bands, self.recipe.scale, phase, like.device)
-
 
 class ConservingHead(Foldable):
     """The convolution before the pixel shuffle, kept from adding light or moving it.
@@ -181,31 +171,8 @@ def _build_body(recipe: Recipe, channels: list[int]) -> Body | None:
     return None
 
 
-@cache
-def _cubic_kernel(
-    bands: int, scale: int, phase: tuple[float, float], device: torch.device
-) -> Tensor:
-    with torch.inference_mode(False):  # training may use the cached tensor later
-        return linear.cubic_kernel(bands, scale, phase).to(device)
-
-
 def _stack(pixels: Tensor, pan: Tensor | None) -> Tensor:
     return pixels if pan is None else torch.cat([pixels, functional.pixel_unshuffle(pan, 2)], 1)
-
-
-def _filter(stack: Tensor, kernel: Tensor, bands: int) -> Tensor:
-    image = trim(stack, MARGIN - linear.REACH).contiguous(memory_format=torch.channels_last)
-    return functional.conv2d(image, kernel.unflatten(0, (bands, -1)).transpose(0, 1).flatten(0, 1))
-
-
-def _shuffle(subpixels: Tensor, scale: int) -> Tensor:
-    """The pixel shuffle, for channels ordered (row, column, band).
-
-    In that order it moves whole runs of channels-last memory, five times faster than torch's own.
-    """
-    batch, _, rows, columns = subpixels.shape
-    runs = subpixels.permute(0, 2, 3, 1).reshape(batch, rows, columns, scale, -1).transpose(2, 3)
-    return runs.reshape(batch, rows * scale, columns * scale, -1).permute(0, 3, 1, 2)
 
 
 def _local_contrast(stack: Tensor, bands: int) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,13 @@ from rsisr.readers.siblings import set_around
 from rsisr.readers.stacks import Stack
 
 
-def open_scene(source: Source, bands: Bands | None = None) -> Scene:
+def open_scene(
+    source: Source,
+    bands: Bands | None = None,
+    *,
+    scale: float | None = None,
+    offset: float | None = None,
+) -> Scene:
     """Landsat blue, green, red and NIR from an archive, folder, MTL, band file or stack.
 
     `bands` holds four names or numbers: positions from 1 in a stack, band numbers in a product.

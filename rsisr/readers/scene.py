@@ -166,6 +166,39 @@ class Scene:
         """Pixels [bands, h, w] in the file's units, 0 where invalid, and validity [h, w]."""
         return self.pixels.read(box)
 
+    @property
+    def parts(self) -> list["Scene"]:
+        """This scene and its further bands. Their bands, in turn, are the rows of a prediction."""
+        return [self, *self.further.values()]
+
+    @property
+    def row_bands(self) -> list[Band]:
+        """Which band each of those rows is. Plain images have none."""
+        return [*(self.bands or ()), *self.further]
+
+    @property
+    def written_rows(self) -> list[int]:
+        if self.chosen is None:
+            return list(range(sum(part.band_count for part in self.parts)))
+        return [self.row_bands.index(band) for band in self.chosen]
+
+    @property
+    def written_names(self) -> list[str | None]:
+        """The input's own names, or else the bands' common ones."""
+        own = [name for part in self.parts for name in part.band_names or [None] * part.band_count]
+        common = [band.value for band in self.row_bands] or own
+        return [own[row] or common[row] for row in self.written_rows]
+
+    @property
+    def reflectance_lines(self) -> list[tuple[float, float]] | None:
+        """The scale and offset of each row, if all are known."""
+        lines: list[tuple[float, float]] = []
+        for part in self.parts:
+            if part.scales is None or part.offsets is None:
+                return None
+            lines += zip(part.scales, part.offsets, strict=True)
+        return lines
+
     def saturated(self, box: Box, values: Values) -> Mask | None:
         """Which of the `values` that `read` gave for `box` are saturated, [bands, h, w], if any."""
         return None

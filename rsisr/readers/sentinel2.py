@@ -39,7 +39,9 @@ class Metadata:
     offset: float
 
 
-def open_sentinel2(source: Source, bands: Bands | None = None) -> Scene:
+def open_sentinel2(
+    source: Source, bands: Bands | None = None, *, like: Scene | None = None
+) -> Scene:
     """Blue, green, red and NIR from a .SAFE folder, its .zip, band files or a stack."""
     source = os.fspath(source)
     content, entries = _locate(source)

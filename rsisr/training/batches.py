@@ -13,7 +13,7 @@ from rsisr.dataset import simulate
 from rsisr.dataset.store import Dataset, Item, Split
 from rsisr.errors import TrainingError
 from rsisr.nets.kernels import trim
-from rsisr.nets.wrapper import MARGIN
+from rsisr.nets.linear import MARGIN
 
 _CACHE_BYTES = 2 << 30
 

@@ -8,9 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from rsisr.nets.kernels import trim
+from rsisr.nets.linear import MARGIN
 from rsisr.nets.pcfi.classifier import classify
 from rsisr.nets.recipe import ROUTES, PcfiShape
-from rsisr.nets.wrapper import MARGIN, Upscaler
+from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Batch
 
 _COST_BUDGET = 0.6  # of running every patch at full depth

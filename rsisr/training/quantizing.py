@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from rsisr.nets import integer
+from rsisr.nets import onednn
 from rsisr.nets.catalog import Peaks
 from rsisr.nets.fast import FastBody
 from rsisr.nets.wrapper import Upscaler
@@ -22,7 +22,7 @@ def find_peaks(model: Upscaler, sampler: Sampler, images: Sequence[Batch]) -> Pe
     body = model.body
     if not (isinstance(body, FastBody) and body.halo > 1 and model.recipe.wrapper):
         return []
-    if not integer.has_kernels():
+    if not onednn.has_integers():
         return []
     body.peaks = [_peaks_of(model, body, sampler, mode) for mode in range(len(body.chains))]
     exact, rounded = (

@@ -11,12 +11,12 @@ from statistics import fmean
 import msgspec
 import torch
 
-from rsisr.arguments import OnProgress, Source, no_progress, type_checked
+from rsisr.arguments import OnProgress, Source, no_progress
 from rsisr.dataset.store import Dataset
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import Header, read_header
 from rsisr.nets.hardware import choose_device, choose_precision, usable_cores
-from rsisr.nets.weights import encode_weights, load_model
+from rsisr.nets.weights import encode_weights, load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training import drawings, start
 from rsisr.training.batches import Sampler, whole_images
@@ -35,7 +35,6 @@ _CHECKPOINT_SECONDS = 30
 _COLLAPSE_DB = 15
 
 
-@type_checked
 def train(
     dataset: Source,
     out: Source,
@@ -182,7 +181,7 @@ class _Run:
 
     def _calibrate(self) -> None:
         best, device = self.folder.best, self.trainer.ranks.device
-        model, header = load_model(best), read_header(best)
+        model, header = load_network(best), read_header(best)
         if model.classifier:
             images = whole_images(self.data, "train", model.multiple, _CALIBRATION_PIXELS)
             calibrate(model.to(device), [image.to(device) for image in images])

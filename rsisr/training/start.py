@@ -10,7 +10,7 @@ from rsisr.dataset.store import Manifest
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
 from rsisr.nets.recipe import FastShape, Losses, Recipe
-from rsisr.nets.weights import load_model
+from rsisr.nets.weights import load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Sampler, random_for
 from rsisr.training.checkpoint import Progress
@@ -125,7 +125,7 @@ def _fits(weights: Path, wanted: Recipe, may_widen: bool = False) -> bool:
 
 def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: int) -> None:
     if weights:
-        source = load_model(weights).state_dict()
+        source = load_network(weights).state_dict()
         for name, values in model.state_dict().items():
             # In a wider network, the old channels start deaf to the new ones.
             values[: len(source[name])] = 0

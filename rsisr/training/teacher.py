@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rsisr.nets.catalog import shipped_weights
-from rsisr.nets.weights import load_model
+from rsisr.nets.weights import load_network
 from rsisr.training.batches import Batch
 
 _SHARE = 0.75
@@ -18,7 +18,7 @@ class Teacher:
     """
 
     def __init__(self, name: str, device: torch.device, precision: torch.dtype) -> None:
-        self.model = load_model(shipped_weights(name)).for_inference(device, precision)
+        self.model = load_network(shipped_weights(name)).for_inference(device, precision)
 
     @torch.no_grad()
     def target(self, batch: Batch, orientation: int) -> Tensor:

@@ -9,9 +9,10 @@ from torch.optim import Optimizer
 
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.kernels import trim
+from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import ROUTES
 from rsisr.nets.vgg import load_vgg
-from rsisr.nets.wrapper import MARGIN, Upscaler
+from rsisr.nets.wrapper import Upscaler
 from rsisr.training.adversary import Adversary, in_units_of_detail
 from rsisr.training.batches import Batch, Sampler, random_for
 from rsisr.training.losses import PIXEL_LOSSES

@@ -18,7 +18,7 @@ from rsisr.evaluation import lpips, on_dataset
 from rsisr.evaluation.evaluation import evaluate
 from rsisr.nets.catalog import Header, shipped_weights
 from rsisr.nets.recipe import Recipe
-from rsisr.nets.weights import encode_weights, load_model
+from rsisr.nets.weights import encode_weights, load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import whole_images
 
@@ -54,7 +54,7 @@ def run(*arguments):
 def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):
     scores = evaluate(simulated).scores
     assert list(scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
-    model = load_model(shipped_weights("fast")).eval()
+    model = load_network(shipped_weights("fast")).eval()
     images = list(whole_images(Dataset(simulated), "test", 1, 10**9))
     for method, guided in ("fast", False), ("fast + pan", True):
         gains = []

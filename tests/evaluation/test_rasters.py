@@ -3,9 +3,11 @@ import pytest
 from affine import Affine
 from products import LANDSAT_NAMES, encode, write_landsat, write_raster, write_sentinel2
 
+from rsisr.engine import Model
 from rsisr.errors import InputError, UsageError
 from rsisr.evaluation.evaluation import evaluate
-from rsisr.pipeline.predictor import Predictor
+from rsisr.evaluation.views import upscale_pixels
+from rsisr.nets.catalog import shipped_weights
 
 
 @pytest.fixture
@@ -15,7 +17,7 @@ def landsat(tmp_path, ground):
 
 @pytest.fixture(scope="module")
 def sharpened(ground):
-    return Predictor.load("linear").predict_array(ground.pixels)
+    return upscale_pixels(Model.load(shipped_weights("linear")), ground.pixels)
 
 
 @pytest.fixture

@@ -3,16 +3,18 @@ import pytest
 import torch
 from msgspec.structs import replace
 from products import landscape
-from running import predictor, rms
+from running import rms
 
 from rsisr.dataset.simulate import Sensor
-from rsisr.nets import integer
+from rsisr.engine import Model
+from rsisr.evaluation.views import upscale_pixels
+from rsisr.nets import onednn
 from rsisr.nets.catalog import read_header, shipped_weights
-from rsisr.nets.weights import encode_weights, load_model
-from rsisr.pipeline.predictor import Predictor
+from rsisr.nets.integer import IntegerChain
+from rsisr.nets.weights import encode_weights, load_network
 
 FAST = shipped_weights("fast")
-on_x86 = pytest.mark.skipif(not integer.has_kernels(), reason="needs an x86 CPU")
+on_x86 = pytest.mark.skipif(not onednn.has_integers(), reason="needs an x86 CPU")
 
 
 def fields():
@@ -33,8 +35,10 @@ def test_integers_add_little_to_the_error(ground, guided):
     truth = ground().astype("float32")
     pixels, pan = Sensor().observe(torch.from_numpy(truth)[None], torch.Generator())
     exact, rounded = (
-        predictor(device="cpu", precision=precision).predict_array(
-            pixels[0].numpy(), pan[0, 0].numpy() if guided else None
+        upscale_pixels(
+            Model.load(FAST, "cpu", precision),
+            pixels[0].numpy(),
+            pan[0, 0].numpy() if guided else None,
         )
         for precision in ("float32", "auto")
     )
@@ -44,11 +48,11 @@ def test_integers_add_little_to_the_error(ground, guided):
 @on_x86
 def test_only_auto_uses_integers_and_only_with_peaks(tmp_path):
     def is_integer(weights, precision):
-        model = Predictor.load(None, weights, "cpu", precision).model
-        return any(isinstance(part, integer.IntegerChain) for part in model.modules())
+        model = Model.load(weights, "cpu", precision).network
+        return any(isinstance(part, IntegerChain) for part in model.modules())
 
     plain = tmp_path / "plain.safetensors"
-    plain.write_bytes(encode_weights(load_model(FAST), replace(read_header(FAST), peaks=[])))
+    plain.write_bytes(encode_weights(load_network(FAST), replace(read_header(FAST), peaks=[])))
     assert is_integer(FAST, "auto")
     assert not is_integer(FAST, "float32")
     assert not is_integer(plain, "auto")

@@ -9,7 +9,7 @@ import torch
 
 from rsisr.errors import ModelError
 from rsisr.nets import catalog
-from rsisr.nets.weights import load_model
+from rsisr.nets.weights import load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.shipping import shipped
 
@@ -50,7 +50,7 @@ BAD_FILES = {
 def test_a_bad_file_gets_one_line_that_names_it(tmp_path, kind):
     BAD_FILES[kind](tmp_path / "w.safetensors")
     with pytest.raises(ModelError, match=r"^[^\n]*w\.safetensors: [^\n]*$"):
-        load_model(tmp_path / "w.safetensors")
+        load_network(tmp_path / "w.safetensors")
 
 
 def test_weights_must_be_of_the_named_model():

@@ -6,7 +6,7 @@ import torch
 from rsisr.dataset.simulate import Sensor
 from rsisr.dataset.store import Dataset
 from rsisr.nets.kernels import trim
-from rsisr.nets.wrapper import MARGIN
+from rsisr.nets.linear import MARGIN
 from rsisr.training import losses
 from rsisr.training.batches import Sampler, random_for
 

@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 
 import rsisr
 from rsisr.errors import ModelError, TrainingError, UsageError
-from rsisr.nets import integer
+from rsisr.nets import onednn
 from rsisr.nets.catalog import read_header
-from rsisr.nets.weights import load_model
+from rsisr.nets.weights import load_network
 
 # Networks this small gain nothing from a second thread, and crawl if its core is busy.
 train = partial(rsisr.train, threads=1, device="cpu")
@@ -95,8 +95,8 @@ def test_the_shipped_weights_are_the_default_start(tmp_path, dataset):
     assert "started from fast" in read_header(tuned).data
     assert "started" not in read_header(scratch).data
     assert (
-        load_model(tuned).heads[0].conv.weight.std()
-        > 10 * load_model(scratch).heads[0].conv.weight.std()
+        load_network(tuned).heads[0].conv.weight.std()
+        > 10 * load_network(scratch).heads[0].conv.weight.std()
     )
     with pytest.raises(TrainingError, match="another network"):
         train(data, tmp_path / "other", model="pcfi", init="fast")
@@ -107,7 +107,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_weights(tmp_path, dataset
         train(dataset(), tmp_path / "run", model=recipe(training="learning_rate = 1e4"))
     best = tmp_path / "run" / "best.safetensors"
     assert read_header(best).scores["val"] > 0.5
-    assert load_model(best)(torch.rand(1, 4, 16, 16)).isfinite().all()
+    assert load_network(best)(torch.rand(1, 4, 16, 16)).isfinite().all()
 
 
 def test_the_gan_logs_every_loss_and_teaches_the_discriminator(tmp_path, dataset, recipe, backbone):
@@ -133,7 +133,7 @@ def test_thresholds_are_calibrated_and_stored(tmp_path, dataset, recipe, routing
     best = train(
         dataset(), tmp_path / "run", model=recipe(f'{PCFI}\nrouting = "{routing}"'), steps=2
     )
-    lower, upper = load_model(best).classifier.thresholds
+    lower, upper = load_network(best).classifier.thresholds
     assert 0 < lower < upper
 
 
@@ -214,7 +214,7 @@ def test_a_wider_network_starts_as_the_narrow_one(tmp_path, dataset, recipe):
         train(data, tmp_path / "back", model=recipe(), init=tmp_path / "wide/best.safetensors")
 
 
-@pytest.mark.skipif(not integer.has_kernels(), reason="needs an x86 CPU")
+@pytest.mark.skipif(not onednn.has_integers(), reason="needs an x86 CPU")
 def test_weights_get_peaks_only_if_integers_keep_their_gain(tmp_path, dataset, recipe, monkeypatch):
     data, model = dataset(), recipe(top="linear = false")
     assert read_header(train(data, tmp_path / "fine", model=model, steps=60)).peaks

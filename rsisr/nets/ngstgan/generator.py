@@ -40,6 +40,7 @@ class NgstganBody(Body):
         self.widths = [width] * len(channels)
         self.multiple = shape.window
         self.halo = shape.window // 2 - 1  # attention reaches further, but too weakly to pay for
+        self.is_local = False
         self.shape = shape
         first = DifferenceConv if shape.isfe else conv3
         self.stems = nn.ModuleList(first(count, width) for count in channels)

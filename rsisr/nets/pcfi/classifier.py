@@ -25,9 +25,10 @@ class PatchClassifier(nn.Module):
         self.register_buffer("measurement", gaussian / count**0.5)
         self.register_buffer("thresholds", torch.zeros(2))
 
-    def forward(self, reflectance: Tensor) -> Tensor:
+    def forward(self, reflectance: Tensor, forced: int | None = None) -> Tensor:
         """[batch, bands, rows, columns] to an index into `ROUTES`, [batch, patch rows, columns]."""
         inner = classify(self.variances(reflectance), self.thresholds)[:, 1:-1, 1:-1]
+        inner = inner if forced is None else torch.full_like(inner, forced)
         return nn.functional.pad(inner, (1, 1, 1, 1), value=UNUSED)
 
     def variances(self, reflectance: Tensor) -> Tensor:

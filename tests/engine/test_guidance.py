@@ -14,7 +14,7 @@ from products import (
     write_raster,
     write_stack,
 )
-from running import predictor, rms, upscaled
+from running import recipe, rms, upscaled
 
 from rsisr.dataset.simulate import Sensor
 from rsisr.errors import InputError, ModelError
@@ -46,7 +46,7 @@ def error(result, truth):
 
 
 def test_pan_brings_every_model_nearer_the_truth(ground, model):
-    if not predictor(model).recipe.pan:
+    if not recipe(model).pan:
         with pytest.raises(ModelError, match="no pan band"):
             upscaled(ground.stack, model=model, pan=ground.pan_file)
         return
@@ -68,7 +68,7 @@ def test_neither_pans_units_nor_tiles_matter(ground, tmp_path):
 def test_a_product_uses_its_own_unless_told_not_to(tmp_path, kind):
     seen = observed()
     product = write_landsat(tmp_path / "scene", seen.pixels, kind=kind, pan=seen.pan)
-    stack = upscaled(write_stack(tmp_path / "stack.tif", product.pixels))
+    stack = upscaled(write_stack(tmp_path / "stack.tif", product.pixels, names=None))
     assert (upscaled(product.folder, pan=False).pixels == stack.pixels).all()
     guided = upscaled(product.folder)
     assert guided.result.notes["pan"] == f"used: {product.pan.name}"

@@ -1,18 +1,16 @@
 """A mistaken option is refused in words that name the right remedy."""
 
-from contextlib import ExitStack
-
 import numpy as np
 import pytest
 from products import LANDSAT_NAMES, encode, landscape, write_landsat, write_stack
 from running import command
 
 import rsisr
-from rsisr.errors import RsisrError, UsageError
+from rsisr.errors import RsisrError
+from rsisr.nets.catalog import Header
 from rsisr.nets.recipe import Recipe
-from rsisr.pipeline.guidance import find_guide
-from rsisr.pipeline.options import Options
-from rsisr.pipeline.plan import open_input
+from rsisr.nets.weights import encode_weights
+from rsisr.nets.wrapper import Upscaler
 
 
 @pytest.fixture
@@ -38,34 +36,28 @@ def test_a_refusal_names_its_remedy_and_writes_nothing(scene, out, options, reme
     assert list(scene.parent.iterdir()) == [scene]
 
 
-@pytest.mark.parametrize(
-    "option", [{"tile_size": "64"}, {"bbox": "1,2,3,4"}, {"co": "LEVEL=9"}, {"bands": 4}]
-)
-def test_wrong_types_are_usage_errors(scene, option):
-    with pytest.raises(UsageError, match=f"^{next(iter(option))}="):
-        rsisr.upscale(scene, "up.tif", **option)
-
-
 def test_bands_may_be_text_and_numbers_may_be_numpy_s(scene):
-    assert Options(bands="2, 3,4,nir", tile_size=np.int64(64)).bands == [2, 3, 4, "nir"]
-    assert rsisr.inspect(scene, "4,3,2,1")["bands"] == list(LANDSAT_NAMES[::-1])
+    result = rsisr.upscale(scene, "up.tif", bands="1, 2,3,nir", tile_size=np.int64(64))
+    assert result.notes["bands"].startswith(", ".join(LANDSAT_NAMES))
 
 
 def test_weights_for_images_take_no_folder(tmp_path):
+    recipe, weights = Recipe("own", metres=None), tmp_path / "own.safetensors"
+    weights.write_bytes(encode_weights(Upscaler(recipe), Header(recipe, "nothing", 0)))
     with pytest.raises(RsisrError, match="name its images"):
-        open_input(tmp_path, Options(), Recipe("fast", metres=None))
+        rsisr.upscale(tmp_path, tmp_path / "up.tif", weights=weights)
 
 
-def test_weights_without_a_pan_mode_are_not_called_by_their_recipe(scene):
+def test_weights_without_a_pan_mode_refuse_a_pan_band(scene):
     with pytest.raises(RsisrError, match=r"^b8\.tif: these weights"):
-        find_guide(None, "b8.tif", Recipe("fast", pan=False), ExitStack())
+        rsisr.upscale(scene, "up.tif", model="bicubic", pan="b8.tif")
 
 
 def test_a_qa_band_in_bytes_is_not_called_missing(tmp_path):
     pixels = encode(landscape(), "l7-l1")[[0, 1, 2, 3, 3]]
     path = write_stack(tmp_path / "a.tif", pixels, names=(*LANDSAT_NAMES, "QA_PIXEL"))
-    with pytest.raises(RsisrError, match="QA_PIXEL was squeezed to bytes"):
-        open_input(path, Options(mask_clouds=True), Recipe("fast"))
+    with pytest.raises(RsisrError, match="QA_PIXEL was rescaled or squeezed to bytes"):
+        rsisr.upscale(path, tmp_path / "up.tif", mask_clouds=True)
 
 
 def test_one_band_file_stands_for_its_product(tmp_path):

@@ -1,13 +1,13 @@
 """What is understood of a scene, and what upscaling it would cost. Nothing here loads torch."""
 
-from collections.abc import Sequence
 from itertools import product
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from rsisr.arguments import Source, band_list, type_checked
+from rsisr.arguments import BandList, Input, band_list
+from rsisr.errors import redacted
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mgrs import mgrs_tiles
@@ -20,23 +20,28 @@ _START_UP_SECONDS = 1.5
 _SAMPLES, _SAMPLE_SIDE = 4, 128  # along each axis
 
 
-@type_checked
-def inspect(source: Source, bands: Sequence[str | int] | str | None = None) -> dict[str, Any]:
+def inspect(
+    source: Input,
+    bands: BandList | None = None,
+    *,
+    scale: float | None = None,
+    offset: float | None = None,
+) -> dict[str, Any]:
     """The facts that `rsisr inspect --json` prints. `origins` says where each came from."""
     headers = {name: read_header(shipped_weights(name)) for name in model_names()}
     recipe = headers[DEFAULT_MODEL].recipe
-    with open_scene(source, band_list(bands)) as scene:
+    with open_scene(source, band_list(bands), scale=scale, offset=offset) as scene:
         check_pixel_size(scene, recipe)
         output = own_target(scene.grid, recipe).grid
         boxes = _sample_boxes(scene.grid)
         cloud, cloud_origin = _cloud_percent(scene, boxes)
         pixels = scene.grid.box.area * fmean(scene.read(box)[1].mean() for box in boxes)
         return {
-            "input": scene.source,
+            "input": redacted(scene.source),
             "product_id": scene.product_id,
             "sensor": scene.sensor,
             "date": scene.date and scene.date.isoformat(),
-            "bands": scene.band_names and list(scene.band_names),
+            "bands": scene.band_names and scene.written_names,
             "dtype": scene.dtype.name,
             "units": scene.scales
             and {"scales": list(scene.scales), "offsets": list(scene.offsets or ())},
@@ -47,7 +52,7 @@ def inspect(source: Source, bands: Sequence[str | int] | str | None = None) -> d
             "cloud_percent": cloud,
             "mgrs": mgrs_tiles(scene.grid),
             "output": _grid_facts(output)
-            | {"bytes": output.box.area * scene.band_count * scene.dtype.itemsize},
+            | {"bytes": output.box.area * len(scene.written_rows) * scene.dtype.itemsize},
             "estimated_seconds": {
                 name: round(_START_UP_SECONDS + pixels / header.scores[SPEED], 1)
                 for name, header in headers.items()

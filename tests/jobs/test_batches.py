@@ -4,14 +4,14 @@ import os
 import threading
 
 import pytest
-from products import landscape, pack, product_id, write_landsat, write_stack
+from products import encode, landscape, pack, product_id, write_landsat, write_stack
 from running import read
 
 import rsisr
+from rsisr.engine import Model
 from rsisr.errors import InputError, ModelError, UsageError
-from rsisr.pipeline import job
-from rsisr.pipeline.predictor import Predictor
-from rsisr.pipeline.provenance import _stamps, public_name
+from rsisr.jobs import job, plan, weights
+from rsisr.jobs.provenance import label, public_name
 from rsisr.writers.cog import CogWriter
 
 PATIENCE = 120
@@ -26,8 +26,9 @@ def statuses(*arguments, **options):
 
 
 def test_a_batch_gives_what_single_runs_give_with_one_model(tmp_path, scenes, monkeypatch):
-    sources, loads, load = scenes(*"dcbae"), [], Predictor.load
-    monkeypatch.setattr(Predictor, "load", lambda *given: loads.append(given) or load(*given))
+    weights._load.cache_clear()
+    sources, loads, load = scenes(*"dcbae"), [], Model.load
+    monkeypatch.setattr(Model, "load", lambda *given: loads.append(given) or load(*given))
     results = list(rsisr.upscale_all(sources, tmp_path / "new" / "out"))
     assert len(loads) == 1
     assert [result.input for result in results] == list(map(str, sources))
@@ -52,7 +53,7 @@ def test_bad_scenes_fail_in_one_line_and_the_rest_go_on(tmp_path, scenes):
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(job, "job_id"), (Predictor, "predict"), (CogWriter, "finish")]
+    ("owner", "name"), [(job, "job_id"), (Model, "in_batches"), (CogWriter, "finish")]
 )
 def test_a_bug_at_any_stage_fails_one_scene(tmp_path, scenes, monkeypatch, owner, name):
     original, bugs = getattr(owner, name), iter([KeyError("two\nlines")])
@@ -83,11 +84,25 @@ def test_scenes_overlap_and_results_keep_their_order(tmp_path, scenes, monkeypat
     assert [result.output.stem for result in results] == ["a", "b"]
 
 
-def test_progress_covers_the_whole_batch(tmp_path, scenes):
-    seen = []
-    statuses(scenes(*"abcd"), tmp_path / "out", progress=lambda *pair: seen.append(pair))
-    assert seen == sorted(seen)
-    assert {total for _, total in seen} == {seen[-1][0]}
+def test_progress_never_runs_backwards(tmp_path, scenes):
+    seen, large = [], write_stack(tmp_path / "large.tif", encode(landscape(150, 150)))
+    small = scenes("a", "b")
+    options = {"model": "bicubic", "tile_size": 64, "mgrs": "all", "bbox_crs": "EPSG:32633"}
+    options |= {"bbox": (350_000, 5_345_000, 355_000, 5_350_000)}
+    sources = [small[0], large, tmp_path / "absent.tif", small[1]]
+    statuses(sources, tmp_path / "out", progress=lambda *pair: seen.append(pair), **options)
+    shares = [done / total for done, total in seen]
+    assert shares == sorted(shares)
+    assert (shares[0], shares[-1]) == (0, 1)
+
+
+def test_a_dry_run_tells_which_scenes_lack_a_pan_band(tmp_path):
+    folders = [
+        write_landsat(tmp_path / kind, kind=kind, pan=kind == "l8-l1" or None).folder
+        for kind in ("l8-l1", "l9-l2")
+    ]
+    results = rsisr.upscale_all(folders, tmp_path / "out", dry_run=True)
+    assert [r.as_json()["notes"]["pan"].partition(":")[0] for r in results] == ["found", "none"]
 
 
 def test_a_dry_run_tells_what_a_run_then_does(tmp_path, scenes):
@@ -103,15 +118,15 @@ def test_a_dry_run_tells_what_a_run_then_does(tmp_path, scenes):
 
 
 def test_a_scene_that_another_run_makes_meanwhile_is_skipped(tmp_path, scenes, monkeypatch):
-    (source,), plan = scenes("a"), job.plan_deliverables
+    (source,), original = scenes("a"), plan.plan_deliverables
 
     def overtaken(*arguments):
-        planned = plan(*arguments)
+        planned = original(*arguments)
         monkeypatch.undo()
         rsisr.upscale(source, tmp_path / "a.tif")
         return planned
 
-    monkeypatch.setattr(job, "plan_deliverables", overtaken)
+    monkeypatch.setattr(plan, "plan_deliverables", overtaken)
     assert statuses(source, tmp_path) == ["skipped"]
 
 
@@ -194,12 +209,4 @@ def test_what_only_loading_finds_stops_the_batch(tmp_path, scenes):
     ],
 )
 def test_no_secret_of_an_address_is_in_its_name(address):
-    assert "SECRET" not in public_name(address)
-
-
-def test_a_new_signature_or_password_is_the_same_input():
-    old, new, other = (
-        _stamps([f"https://user:{secret}@host.invalid/{name}?signature={secret}"])
-        for secret, name in (("1", "a.tif"), ("2", "a.tif"), ("2", "b.tif"))
-    )
-    assert old == new != other
+    assert "SECRET" not in public_name(address) + label(address)

@@ -1,42 +1,41 @@
 """What a user can ask of an upscale, and what comes back. Nothing heavy is imported."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
 
-from rsisr.arguments import Source, band_list, check_types
-from rsisr.errors import UsageError
+from rsisr.arguments import BandList, GridName, Input, Source, Units, band_list
+from rsisr.errors import RsisrError, UsageError
 from rsisr.nets.recipe import ROUTES, Route
-
-GridName = Literal["sentinel2", "native"]
-Units = Literal["input", "reflectance", "sentinel2"]
 
 LARGEST_TILE = 4096
 INPUT_FILES = ("pan", "like", "aoi", "match", "weights")
-EXTRA_OUTPUTS = ("qa", "routes", "preview")
+SIDE_OUTPUTS = ("qa", "routes", "preview")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """The options of `rsisr upscale`, under the same names."""
+class Request:
+    """The keywords of `rsisr.upscale`."""
 
     model: str | None = None
     weights: Source | None = None
-    bands: Sequence[str | int] | str | None = None
-    pan: Source | bool = True  # a file, or whether to use the one that the product has
+    bands: BandList | None = None
+    scale: float | None = None
+    offset: float | None = None
+    pan: Input | bool = True  # a raster, or whether to use the one that the product has
     route: Route | None = None
 
     grid: GridName | None = None
-    like: Source | None = None
+    like: Input | None = None
     mgrs: str | None = None
     bbox: Sequence[float] | None = None
     bbox_crs: str | None = None
     aoi: Source | None = None
 
     units: Units = "input"
-    match: Source | None = None
+    match: Input | None = None
     mask_clouds: bool = False
     co: Sequence[str] = ()
 
@@ -53,33 +52,37 @@ class Options:
     device: str = "auto"
     precision: str = "auto"
 
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Self:
+        """From those of a function's arguments that are fields."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+
     def __post_init__(self) -> None:
-        check_types(vars(self), Options.__annotations__)
         object.__setattr__(self, "bands", band_list(self.bands))
         for rivals in (("grid", "like", "mgrs"), ("bbox", "aoi")):
             if len(given := [name for name in rivals if getattr(self, name) is not None]) > 1:
                 raise UsageError(
-                    None, f"--{given[0]} and --{given[1]} exclude each other", "give one"
+                    f"--{given[0]}", f"it and --{given[1]} exclude each other", "give one"
                 )
-        for name, choices in (
-            ("grid", get_args(GridName)),
-            ("units", get_args(Units)),
-            ("route", ROUTES),
-        ):
-            if (value := getattr(self, name)) not in (None, *choices):
-                raise UsageError(f"--{name} {value}", f"use {' or '.join(choices)}")
+        choices = {"grid": get_args(GridName), "units": get_args(Units), "route": ROUTES}
+        for name, allowed in choices.items():
+            if (value := getattr(self, name)) not in (None, *allowed):
+                raise UsageError(f"--{name} {value}", "not known", f"use {' or '.join(allowed)}")
         for name in ("tile_size", "batch_size", "threads"):
             if (value := getattr(self, name)) is not None and not 1 <= value <= LARGEST_TILE:
-                raise UsageError(f"--{name.replace('_', '-')} {value}", f"use 1 to {LARGEST_TILE}")
+                option = f"--{name.replace('_', '-')} {value}"
+                raise UsageError(option, "out of range", f"use 1 to {LARGEST_TILE}")
         if self.bbox is not None and len(self.bbox) != 4:
-            raise UsageError(None, "--bbox takes four numbers: WEST,SOUTH,EAST,NORTH")
+            raise UsageError("--bbox", "takes four numbers", "give WEST,SOUTH,EAST,NORTH")
         if self.bbox_crs and self.bbox is None:
-            raise UsageError(None, "--bbox-crs needs --bbox")
+            raise UsageError("--bbox-crs", "needs --bbox", "give both or neither")
 
     def files(self, names: Sequence[str]) -> dict[str, str]:
-        """Those of the options `names` that are set to a file."""
+        """Those of the options `names` that are set to a path or URL."""
         values = {name: getattr(self, name) for name in names}
-        return {name: os.fspath(v) for name, v in values.items() if not isinstance(v, bool | None)}
+        return {
+            name: os.fspath(v) for name, v in values.items() if isinstance(v, str | os.PathLike)
+        }
 
     @property
     def all_tiles(self) -> bool:
@@ -89,17 +92,21 @@ class Options:
 @dataclass(frozen=True)
 class Result:
     status: Literal["done", "skipped", "failed", "planned"]
-    input: str
+    input: str  # a URL is without its password and query
     outputs: tuple[Path, ...] = ()  # one, or with `mgrs="all"` one for each tile
     model: str | None = None
     seconds: float = 0.0
     notes: dict[str, str] = field(default_factory=dict)  # what was understood and done
     routes: dict[str, int] | None = None  # patches of each class
-    error: str | None = None
+    failure: RsisrError | None = None
 
     @property
     def output(self) -> Path | None:
         return self.outputs[0] if self.outputs else None
+
+    @property
+    def error(self) -> str | None:
+        return None if self.failure is None else str(self.failure)
 
     def as_json(self) -> dict[str, Any]:
         record = {

@@ -1,6 +1,7 @@
-"""How the result of an input tile lands on the output grid."""
+"""A scene's tiles, and how the result of each lands on the output grid."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,12 @@ from rsisr.grids.grid import EDGE_NOISE, Grid
 from rsisr.grids.interpolation import interpolate, reach
 from rsisr.grids.mapping import PixelMap
 from rsisr.nets.recipe import Recipe
+
+
+class Tile(NamedTuple):
+    number: int
+    core: Box  # input pixels
+    box: Box  # output pixels
 
 
 class Piece(NamedTuple):
@@ -49,7 +56,12 @@ class Placement:
             overhang = max(self.mapping.steps) / 2 + 1
             self.spare = math.ceil((reach(self.mapping) + overhang) / recipe.scale)
 
-    def box(self, core: Box) -> Box:
+    def tiles(self, cores: Sequence[Box]) -> list[Tile]:
+        """The tiles of those `cores` that reach the output grid."""
+        placed = [(core, box) for core in cores if not (box := self._box(core)).is_empty]
+        return [Tile(number, *boxes) for number, boxes in enumerate(placed)]
+
+    def _box(self, core: Box) -> Box:
         """The output pixels that a tile may own."""
         margin = math.ceil(max(self.mapping.steps)) + 1
         box = self.mapping.target_box(core.scaled(self.scale).padded(margin)) & self.target.box
@@ -62,8 +74,8 @@ class Placement:
             return Box(0, 0, 0, 0)
         return enclosing(rows, columns).moved(box.top, box.left)
 
-    def piece(self, core: Box, box: Box) -> Piece:
-        positions = self.mapping.positions(box)
+    def piece(self, tile: Tile) -> Piece:
+        core, positions = tile.core, self.mapping.positions(tile.box)
         (rows, own_rows), (columns, own_columns) = self._owners(core, positions)
         owned = None if self.mapping.is_separable else own_rows & own_columns
         return Piece(positions, rows - core.top, columns - core.left, owned)

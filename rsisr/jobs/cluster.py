@@ -1,30 +1,31 @@
 """A batch on a Dask cluster whose machines see the same files."""
 
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from rsisr.arguments import no_progress
 from rsisr.errors import RsisrError, UsageError
-from rsisr.pipeline.attempts import FATAL, Results, attempt, failure
-from rsisr.pipeline.options import Options, Result
-from rsisr.pipeline.tasks import Task
-from rsisr.pipeline.weights import Weights
+from rsisr.jobs.job import FATAL, Task, attempt, failed
+from rsisr.jobs.provenance import label
+from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Result
+from rsisr.jobs.weights import Weights
+from rsisr.readers import is_virtual
 
 # One scene's tiles fill a worker's cores or its GPU, however many threads Dask has given it.
 _turn = threading.Lock()
-_finding_weights = threading.Lock()
 
 
-def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Results:
+def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Iterator[Result]:
     """Dask gives a dead worker's scene to another, which resumes it from its finished tiles."""
     try:
         import distributed
     except ImportError:
         raise UsageError(
-            None, "--scheduler needs Dask", "install rsisr with its extra [cluster]"
+            "--scheduler", "needs Dask", "install rsisr with its extra [cluster]"
         ) from None
     dask: Any = distributed  # its functions have no annotations
     try:
@@ -38,7 +39,7 @@ def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Res
     with client:
         places = {}
         for place, task in enumerate(tasks):
-            work = _on_worker, task.with_absolute_paths(), weights.sha256
+            work = _on_worker, _with_absolute_paths(task), weights
             places[client.submit(*work, pure=False, priority=-place)] = place
         arrived, next_place = {}, 0
         for future in dask.as_completed(places, loop=client.loop):
@@ -57,24 +58,29 @@ def _collect(future: Any, task: Task, weights: Weights) -> Result:
         raise
     except Exception as error:  # it has killed several workers, or the scheduler is gone
         cause = f"the cluster lost it ({type(error).__name__})"
-        return failure(task, weights, f"{task.source}: {cause}; see Dask's logs, and run again")
+        return failed(
+            task, weights, RsisrError(label(task.source), cause, "see Dask's logs, and run again")
+        )
     # Under the names that the user gave.
     outputs = tuple(task.out.with_name(path.name) for path in result.outputs)
-    return replace(result, input=task.source, outputs=outputs)
+    return replace(result, input=label(task.source), outputs=outputs)
 
 
-def _on_worker(task: Task, sha256: str) -> Result:
-    asked = task.options
-    model = Options(
-        model=asked.model, weights=asked.weights, device=asked.device, precision=asked.precision
-    )
-    with _finding_weights:
-        weights = _workers_weights(model, sha256)
+def _on_worker(task: Task, weights: Weights) -> Result:
     return attempt(task, weights, no_progress, _turn)
 
 
-@lru_cache(maxsize=1)
-def _workers_weights(model: Options, sha256: str) -> Weights:
-    weights = Weights(model)
-    weights.require(sha256)
-    return weights
+def _with_absolute_paths(task: Task) -> Task:
+    """A worker has another working folder."""
+    if not isinstance(task.source, str | os.PathLike):
+        raise UsageError(
+            label(task.source), "an open dataset cannot go to a cluster", "give its path"
+        )
+    files = task.request.files([*INPUT_FILES, *SIDE_OUTPUTS])
+    absolute: dict[str, Any] = {name: _absolute(file) for name, file in files.items()}
+    source = _absolute(os.fspath(task.source))
+    return Task(source, task.out.absolute(), replace(task.request, **absolute))
+
+
+def _absolute(source: str) -> str:
+    return source if is_virtual(source) else str(Path(source).absolute())

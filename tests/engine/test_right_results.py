@@ -5,7 +5,7 @@ import pytest
 from affine import Affine
 from products import LANDSAT_TRANSFORM, encode, landscape, write_raster, write_stack
 from rasterio.warp import Resampling, reproject, transform
-from running import centres, part_of, predictor, rms, upscaled
+from running import centres, part_of, recipe, rms, upscaled
 
 from rsisr.grids.tiles import occupied_part
 
@@ -109,7 +109,7 @@ def test_tile_size_leaves_no_seam(tmp_path, model):
     change = (small.values - large.values)[:, large.valid]
     assert (small.valid == large.valid).all()
     assert rms(change) < 0.01 * large.values[:, large.valid].std(1).mean()
-    if predictor(model).model.multiple == 1:
+    if model in ("bicubic", "linear", "fast"):
         assert np.abs(change).max() <= 1
 
 
@@ -125,7 +125,7 @@ def test_skipping_a_tiles_empty_part_changes_nothing(tmp_path, monkeypatch, opti
         return box
 
     cropped = upscaled(scene, **options)
-    monkeypatch.setattr("rsisr.pipeline.tiling.occupied_part", whole)
+    monkeypatch.setattr("rsisr.engine.runner.occupied_part", whole)
     assert np.abs(cropped.values - upscaled(scene, **options).values).max() <= 1
     assert min(parts) < 0.5
 
@@ -189,7 +189,7 @@ def test_every_learned_model_beats_cubic(tmp_path, model):
         rms((upscaled(scene, model=name).values[:, 1:, 1:] - truth)[:, 18:-18, 18:-18])
         for name in (model, "bicubic")
     )
-    faithful = model != "bicubic" and not predictor(model).recipe.training.losses.adversarial
+    faithful = model != "bicubic" and not recipe(model).training.losses.adversarial
     assert error < (0.95 if faithful else 1.3) * cubic
 
 
@@ -206,3 +206,40 @@ def test_networks_do_not_ring_at_a_coast_as_a_filter_does(tmp_path, model):
     scene = write_stack(tmp_path / "in.tif", (flat(40, 40) + 10000 * land).astype("uint16"))
     dip = (FLAT - upscaled(scene, model=model).values).max() / 10000
     assert dip > 0.08 if model == "linear" else dip < 0.04  # cubic's is 0.025
+
+
+def harbour():
+    """Reflectance of dark water, with a bright coast and brighter ships."""
+    rows, columns = np.indices((56, 56))
+    pixels = np.full((4, 56, 56), 0.002, "float32")
+    pixels += 0.4 * (np.hypot(rows - 28, columns - 24) < 9)
+    pixels[:, 20, 38] = pixels[:, 36:38, 37] = 0.9
+    return pixels
+
+
+@pytest.mark.parametrize("kind", ["reflectance", "numbers"])
+@pytest.mark.parametrize("place", [LANDSAT_TRANSFORM, LANDSAT_TRANSFORM @ Affine.rotation(12)])
+@pytest.mark.parametrize("model", ["linear", "fast", "pcfi"])
+def test_no_light_is_negative_where_the_input_has_none(tmp_path, model, place, kind):
+    pixels = harbour() if kind == "reflectance" else encode(harbour())
+    scene = write_stack(tmp_path / "in.tif", pixels, transform=place)
+    result, cubic = (upscaled(scene, model=m, units="reflectance") for m in (model, "bicubic"))
+    assert np.nanmin(cubic.values) < -0.02
+    assert np.nanmin(result.values) >= 0
+
+
+@pytest.mark.parametrize("model", ["linear", "fast"])
+def test_lifting_negative_light_keeps_the_mean_and_the_centroid(tmp_path, model):
+    scene = write_stack(tmp_path / "in.tif", harbour())
+    result, cubic = (upscaled(scene, model=name) for name in (model, "bicubic"))
+    light, wanted = (raster.values[3] - 0.002 for raster in (result, cubic))
+    assert light.sum() == pytest.approx(wanted.sum(), rel=1e-3)
+    for axis in centres(result):
+        assert np.average(axis, weights=light) == pytest.approx(
+            np.average(axis, weights=wanted), abs=0.3
+        )
+
+
+def test_negative_water_is_not_clipped(tmp_path):
+    result = upscaled(write_stack(tmp_path / "in.tif", harbour() - 0.012))
+    assert np.median(result.values) == pytest.approx(-0.01, abs=1e-5)

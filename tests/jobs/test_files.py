@@ -8,10 +8,13 @@ import rasterio
 from PIL import Image
 from products import encode, landscape, pack, write_landsat, write_stack
 from rio_cogeo.cogeo import cog_validate
-from running import predictor, read, upscaled
+from running import read, upscaled
 
 import rsisr
+from rsisr.engine import stages
 from rsisr.errors import InputError, OutputError
+from rsisr.nets.catalog import digest, shipped_weights
+from rsisr.writers.cog import CogWriter
 
 
 def test_a_result_is_a_cog_that_describes_itself(tmp_path):
@@ -23,7 +26,7 @@ def test_a_result_is_a_cog_that_describes_itself(tmp_path):
     assert result.descriptions == ("SR_B2", "SR_B3", "SR_B4", "SR_B5")
     expected = {
         "RSISR_MODEL": "fast",
-        "RSISR_WEIGHTS_SHA256": predictor().sha256,
+        "RSISR_WEIGHTS_SHA256": digest(shipped_weights("fast")),
         "RSISR_VERSION": rsisr.__version__,
         "ACQUISITION_DATE": "2020-06-15",
         "PRODUCT_ID": product.id,
@@ -134,13 +137,8 @@ def test_the_preview_is_sharper_on_the_right(tmp_path):
 def test_empty_tiles_never_reach_the_network(tmp_path, monkeypatch):
     pixels = np.zeros((4, 128, 128), "uint16")
     pixels[:, 60:62, 60:62] = 9000
-    seen, predict = [], predictor().predict
-
-    def counting(tiles, *rest):
-        seen.extend(tiles)
-        return predict(tiles, *rest)
-
-    monkeypatch.setattr(predictor(None, None, "auto", "auto"), "predict", counting)
+    seen, read_tile = [], stages.read
+    monkeypatch.setattr(stages, "read", lambda *given: seen.append(1) or read_tile(*given))
     result = upscaled(write_stack(tmp_path / "in.tif", pixels), tile_size=16)
     assert result.valid.sum() == 36
     assert 1 <= len(seen) <= 4
@@ -195,3 +193,48 @@ def test_floats_take_either_predictor(tmp_path):
     with rasterio.open(second.path) as raster:
         assert raster.tags(ns="IMAGE_STRUCTURE")["PREDICTOR"] == "2"
     assert (second.pixels == third.pixels).all()
+
+
+@pytest.mark.parametrize(
+    ("option", "name"), [("qa", "earlier.tif"), ("qa", "other_qa.tif"), ("preview", "photo.png")]
+)
+def test_a_side_output_replaces_nothing_unasked(tmp_path, option, name):
+    folder = write_landsat(tmp_path / "scene").folder
+    upscaled(folder, tmp_path / "earlier.tif", model="bicubic")
+    upscaled(folder, model="bicubic", grid="native", qa=tmp_path / "other_qa.tif")
+    upscaled(folder, tmp_path / "out.tif", model="bicubic")
+    Image.new("RGB", (4, 4)).save(tmp_path / "photo.png")
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(OutputError, match="--overwrite"):
+        upscaled(folder, tmp_path / "out.tif", model="bicubic", **{option: tmp_path / name})
+    assert (tmp_path / name).read_bytes() == before
+
+
+def test_side_outputs_added_to_a_finished_job_leave_its_image_alone(tmp_path):
+    folder, out = write_landsat(tmp_path / "scene").folder, tmp_path / "out.tif"
+    written = upscaled(folder, out).path.stat().st_ino
+    sides = {"qa": tmp_path / "qa.tif", "preview": tmp_path / "look.png"}
+    assert [upscaled(folder, out, **sides).result.status for _ in "12"] == ["done", "skipped"]
+    assert out.stat().st_ino == written
+    assert all(path.exists() for path in sides.values())
+
+
+def test_an_input_that_changes_during_the_run_fails(tmp_path, monkeypatch):
+    scene, write = write_stack(tmp_path / "in.tif"), CogWriter.write
+
+    def overwriting(*given):
+        write(*given)
+        write_stack(tmp_path / "new.tif", encode(landscape(seed=1))).replace(scene)
+
+    monkeypatch.setattr(CogWriter, "write", overwriting)
+    with pytest.raises(InputError, match="changed"):
+        upscaled(scene, model="bicubic", tile_size=32, threads=1)
+    assert list(tmp_path.iterdir()) == [scene]
+
+
+def test_the_preview_shows_ground_rather_than_cloud(tmp_path):
+    reflectance = landscape(90, 300)
+    reflectance[:, :, :200] = 0.4 + 2 * reflectance[3, :, :200]
+    upscaled(write_stack(tmp_path / "in.tif", encode(reflectance)), preview=tmp_path / "look.png")
+    picture = np.asarray(Image.open(tmp_path / "look.png"), float)[30:, -480:]
+    assert np.abs(picture[..., 0] - picture[..., 1]).mean() > 0.5  # the cloud is grey

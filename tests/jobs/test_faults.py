@@ -15,7 +15,7 @@ import tripwire
 from running import command
 
 import rsisr
-from rsisr.pipeline.predictor import Predictor
+from rsisr.engine import Model
 from rsisr.writers.publish import claimed
 
 RSISR = [sys.executable, "-m", "rsisr"]
@@ -37,9 +37,9 @@ def arguments(archive, out):
 def rerun(archive, out):
     """Finish the batch, and return how many tiles that took."""
     assert named(out).items() <= archive.whole.items()
-    tiles, predict = [], Predictor.predict
+    tiles, predict = [], Model.in_batches
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Predictor, "predict", lambda *given: tiles.append(1) or predict(*given))
+        patch.setattr(Model, "in_batches", lambda *given: tiles.append(1) or predict(*given))
         assert not any(r.error for r in rsisr.upscale_all(archive.sources, out, **archive.options))
     assert contents(out) == archive.whole
     return len(tiles)

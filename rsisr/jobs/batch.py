@@ -2,18 +2,17 @@
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from rsisr.arguments import OnProgress, no_progress
-from rsisr.pipeline.attempts import FATAL, Results, attempt
-from rsisr.pipeline.cluster import run_on_cluster
-from rsisr.pipeline.options import Result
-from rsisr.pipeline.plan import check_options
-from rsisr.pipeline.tasks import Task
-from rsisr.pipeline.weights import Weights
+from rsisr.jobs.cluster import run_on_cluster
+from rsisr.jobs.job import FATAL, Task, attempt
+from rsisr.jobs.plan import check_request
+from rsisr.jobs.request import Result
+from rsisr.jobs.weights import Weights
 from rsisr.writers.publish import output_errors
 
 _SCENES_IN_FLIGHT = 3  # one opening, one on its tiles, one finishing
@@ -21,23 +20,25 @@ _SCENES_IN_FLIGHT = 3  # one opening, one on its tiles, one finishing
 
 def run_tasks(
     tasks: Sequence[Task], scheduler: str | None = None, progress: OnProgress = no_progress
-) -> Results:
-    """A result for each task, in order. The tasks' options differ only in their files' names."""
+) -> Generator[Result, None, None]:
+    """A result for each task, in order. The tasks' requests differ only in their files' names."""
     if not tasks:
         return
-    options = tasks[0].options
-    weights = Weights(options)
-    check_options(options, weights.recipe)
-    if options.out_dir is not None and not options.dry_run:
-        with output_errors(Path(options.out_dir)):
-            Path(options.out_dir).mkdir(parents=True, exist_ok=True)
-    if scheduler is None or options.dry_run:
+    request = tasks[0].request
+    weights = Weights.of(request)
+    check_request(request, weights.recipe)
+    if request.out_dir is not None and not request.dry_run:
+        with output_errors(Path(request.out_dir)):
+            Path(request.out_dir).mkdir(parents=True, exist_ok=True)
+    if scheduler is None or request.dry_run:
         yield from _run_here(tasks, weights, progress)
     else:
         yield from run_on_cluster(tasks, weights, scheduler)
 
 
-def _run_here(tasks: Sequence[Task], weights: Weights, progress: OnProgress) -> Results:
+def _run_here(
+    tasks: Sequence[Task], weights: Weights, progress: OnProgress
+) -> Generator[Result, None, None]:
     """The caller's thread only waits, so Ctrl-C can never land in the middle of a write."""
     queue = _Queue(len(tasks), progress)
 
@@ -97,11 +98,12 @@ class _Queue:
             self._changed.notify_all()
 
     def report(self, done: int, total: int) -> None:
-        """Called between the head's tiles. Scenes not yet opened are taken to be of its size."""
+        """Called between the head's tiles. Each scene is an equal share, so it never falls."""
         if self._head > self._last:
             raise _Stopped
-        self._pixels_now, before = done, self._pixels_before
-        self._progress(before + done, before + total * (self._length - self._head))
+        self._pixels_now, pixels = done, self._pixels_before + done
+        share = (self._head + done / max(total, 1)) / self._length
+        self._progress(pixels, round(pixels / share) if pixels else total * self._length)
 
 
 class _Turn(AbstractContextManager[None]):

@@ -1,1 +1,0 @@
-"""Read, predict, regrid and write: from a scene to its results."""
