@@ -1,7 +1,7 @@
 """A fixed sample of the ground that a scene shares with a finer raster."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,20 +32,21 @@ class NoMatchError(InputError):
 
 
 class Clear:
-    """A scene in which cloud and shadow count as nodata."""
+    """A scene in which cloud and shadow count as nodata. `rows` picks some of its bands."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, rows: Sequence[int] | None = None) -> None:
         self.scene, self.grid = scene, scene.grid
+        self._rows = slice(None) if rows is None else list(rows)
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         values, valid = self.scene.read(box)
         if self.scene.qa and valid.any():
             valid = valid & ~self.scene.qa.unusable(box)
-        return values * valid, valid
+        return values[self._rows] * valid, valid
 
 
 @dataclass(frozen=True)
-class Windows:
+class Sample:
     """Tensors are [windows, bands, rows, columns]; masks have one band of 0 and 1."""
 
     boxes: list[Box]
@@ -92,13 +93,14 @@ def sample_windows(
     factor: int,
     blur_metres: float,
     reach_metres: float,
-) -> Windows | None:
+    rows: Sequence[int] | None = None,
+) -> Sample | None:
     """Up to `count` windows spread over `shared`; None if both are clear in none of them."""
     metres = min(scene.grid.pixel_metres)
     sigma = max(blur_metres / metres * factor, _MIN_SIGMA)
     reach = math.ceil(reach_metres / metres)
     padding = reach + 1 + math.ceil(3 * sigma / factor)
-    clear, regridded = Clear(scene), Regridded(finer, fine_grid(scene.grid, factor))
+    clear, regridded = Clear(scene, rows), Regridded(finer, fine_grid(scene.grid, factor))
     boxes, coarse, fine = [], [], []
     for box in _spread(shared, count * _TRIES_PER_WINDOW):
         values, valid = clear.read(box)
@@ -117,7 +119,7 @@ def sample_windows(
     if not boxes:
         return None
     low, high = torch.from_numpy(np.stack(coarse)), torch.from_numpy(np.stack(fine))
-    return Windows(boxes, low[:, :-1], low[:, -1:], high, factor, sigma, reach)
+    return Sample(boxes, low[:, :-1], low[:, -1:], high, factor, sigma, reach)
 
 
 def _spread(area: Box, limit: int) -> Iterator[Box]:

@@ -8,20 +8,23 @@ import torch
 from affine import Affine
 from torch import Tensor
 
-from rsisr.align.sample import Windows
+from rsisr.align.sample import Sample
 from rsisr.grids.grid import Grid
 from rsisr.nets.kernels import gaussian_sampler
 
-# In coarse pixels. Detail lies between the first two: what is finer depends on the sensor's blur,
-# and what is coarser on haze.
-_FINEST, _COARSEST, _NEIGHBOURHOOD = 0.7, 2.0, 3.0
+# Detail lies between two Gaussians, of these σ in coarse pixels. What is finer depends on the
+# sensor's blur, and what is coarser on haze.
+DETAIL = 0.7, 2.0
+# Between seasons, sharp edges stay in place better than the shading and crops around them.
+EDGES = 0.3, 1.0
+_NEIGHBOURHOOD = 3.0
 _MAX_STEPS = 12
-_SETTLED, _PROBE = 0.002, 0.05  # coarse pixels
+_CONVERGED, _DIFFERENCE_STEP = 0.002, 0.05  # coarse pixels
 # Reflectance. Detail weaker than this may be the sensor's noise.
-_FAINT = 0.0006
+_NOISE_FLOOR = 0.0006
 # Reflectance. Ground this much brighter than the darkest in the first band counts for half.
-_VEIL = 0.03
-_TINY = 1e-20
+_CLOUD_EXCESS = 0.03
+_EPSILON = 1e-20
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,21 @@ class Alignment:
 
     @property
     def correlation(self) -> float:
-        return float((self.agreement * self.contrast).sum() / (self.contrast.sum() + _TINY))
+        return float((self.agreement * self.contrast).sum() / (self.contrast.sum() + _EPSILON))
 
     @property
-    def evidence(self) -> float:
-        """The number of pixels with contrast."""
+    def band_correlations(self) -> list[float]:
+        totals = weighted_sum(self.agreement, self.contrast).flatten()
+        return (totals / (self.contrast.sum((0, 2, 3)) + _EPSILON)).tolist()
+
+    @property
+    def textured_pixels(self) -> float:
         return float(self.contrast.mean(1).sum())
 
     def share_above(self, agreement: float) -> float:
         """The share that agrees so well: of all that has contrast, or of the likely ground."""
         return max(
-            float(weights[self.agreement > agreement].sum() / (weights.sum() + _TINY))
+            float(weights[self.agreement > agreement].sum() / (weights.sum() + _EPSILON))
             for weights in (self.contrast, self.contrast * self.ground)
         )
 
@@ -64,7 +71,7 @@ def moved(grid: Grid, east: float, north: float) -> Grid:
 
 
 def _metres_per_unit(grid: Grid) -> tuple[float, float]:
-    x, y = grid.transform @ (grid.width / 2, grid.height / 2)
+    x, y = grid.centre
     return Grid(grid.crs, Affine(1, 0, x - 0.5, 0, -1, y + 0.5), 1, 1).pixel_metres
 
 
@@ -79,8 +86,8 @@ def _blur_matrix(side: int, sigma: float) -> Tensor:
     return gaussian_sampler(torch.arange(float(side)), sigma, side)
 
 
-def detail(image: Tensor, mask: Tensor) -> Tensor:
-    return (local_mean(image, mask, _FINEST) - local_mean(image, mask, _COARSEST)) * mask
+def detail(image: Tensor, mask: Tensor, sigmas: tuple[float, float] = DETAIL) -> Tensor:
+    return (local_mean(image, mask, sigmas[0]) - local_mean(image, mask, sigmas[1])) * mask
 
 
 def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
@@ -88,61 +95,66 @@ def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum((0, 2, 3), keepdim=True)
 
 
-def align(windows: Windows, reflectance_per_unit: float) -> Alignment:
+def align(
+    sample: Sample, reflectance_per_unit: float, sigmas: tuple[float, float] = DETAIL
+) -> Alignment:
     """Search whole pixels, then refine by Gauss-Newton steps with robust weights."""
-    faint = (_FAINT / reflectance_per_unit) ** 2
-    ground = _likely_ground(windows, faint, _VEIL / reflectance_per_unit)
-    rows, columns = _whole_pixel_shift(windows, faint, ground)
+    noise = (_NOISE_FLOOR / reflectance_per_unit) ** 2
+    ground = _likely_ground(sample, noise, _CLOUD_EXCESS / reflectance_per_unit)
+    rows, columns = _whole_pixel_shift(sample, noise, ground)
     for _ in range(_MAX_STEPS):
-        seen, covered = windows.degraded(rows, columns)
-        mask = covered * windows.coarse_valid
-        own, other = detail(windows.coarse, mask), detail(seen, mask)
+        seen, covered = sample.degraded(rows, columns)
+        mask = covered * sample.coarse_valid
+        own, other = detail(sample.coarse, mask, sigmas), detail(seen, mask, sigmas)
         energy = local_mean(own**2, mask)
-        scale = (energy * local_mean(other**2, mask)).sqrt() + _TINY
+        scale = (energy * local_mean(other**2, mask)).sqrt() + _EPSILON
         agreement = local_mean(own * other, mask) / scale
-        contrast = mask * energy**2 / (energy**2 + faint**2)
+        contrast = mask * energy**2 / (energy**2 + noise**2)
         # The inverse of the local misfit, which is large on cloud and change, however bright.
-        misfit = energy * (1.02 - agreement) + 0.01 * faint
+        misfit = energy * (1.02 - agreement) + 0.01 * noise
         weights = ground * contrast * agreement.clamp_min(0) ** 4 / misfit
-        gains = (weighted_sum(own**2, weights) / (weighted_sum(other**2, weights) + _TINY)).sqrt()
-        probes = (rows + _PROBE, columns), (rows, columns + _PROBE)
-        slopes = torch.stack([detail(windows.degraded(*at)[0] - seen, mask) for at in probes])
-        slopes = (slopes * gains / _PROBE).flatten(1)
-        pulls = slopes * weights.flatten()
-        step = torch.linalg.pinv(pulls @ slopes.T) @ (pulls @ (own - gains * other).flatten())
+        gains = (
+            weighted_sum(own**2, weights) / (weighted_sum(other**2, weights) + _EPSILON)
+        ).sqrt()
+        steps = (rows + _DIFFERENCE_STEP, columns), (rows, columns + _DIFFERENCE_STEP)
+        slopes = torch.stack([detail(sample.degraded(*at)[0] - seen, mask, sigmas) for at in steps])
+        slopes = (slopes * gains / _DIFFERENCE_STEP).flatten(1)
+        weighted = slopes * weights.flatten()
+        step = torch.linalg.pinv(weighted @ slopes.T) @ (weighted @ (own - gains * other).flatten())
         down, across = step.clamp(-0.5, 0.5).tolist()
         rows, columns = rows + down, columns + across
-        if max(abs(down), abs(across)) < _SETTLED:
+        if max(abs(down), abs(across)) < _CONVERGED:
             break
     return Alignment(rows, columns, gains, agreement, contrast, ground)
 
 
-def _likely_ground(windows: Windows, faint: float, veil: float) -> Tensor:
+def _likely_ground(sample: Sample, noise: float, cloud_excess: float) -> Tensor:
     """Cloud has a shift of its own, and may be unflagged and the majority. But it is bright."""
-    band, mask = windows.coarse[:, :1], windows.coarse_valid
+    band, mask = sample.coarse[:, :1], sample.coarse_valid
     brightness = local_mean(band, mask)
-    textured = (local_mean(detail(band, mask) ** 2, mask) > faint) & (mask > 0)
+    textured = (local_mean(detail(band, mask) ** 2, mask) > noise) & (mask > 0)
     if not textured.any():
         return mask
     excess = (brightness - brightness[textured].quantile(0.1)).clamp_min(0)
-    return 1 / (1 + (excess / veil) ** 3)
+    return 1 / (1 + (excess / cloud_excess) ** 3)
 
 
-def _whole_pixel_shift(windows: Windows, faint: float, ground: Tensor) -> tuple[float, float]:
-    """Detail is brought to one strength first, so that a place's vote follows its area."""
+def _whole_pixel_shift(sample: Sample, noise: float, ground: Tensor) -> tuple[float, float]:
+    """Detail is normalised locally first, so that each place counts by its area."""
 
-    def levelled(image: Tensor, mask: Tensor, floor: float) -> Tensor:
+    def normalised(image: Tensor, mask: Tensor, floor: float) -> Tensor:
         found = detail(image, mask)
         energy = local_mean(found**2, mask)
-        return found / (energy + floor + 1e-4 * energy.mean((0, 2, 3), True) + _TINY).sqrt()
+        return found / (energy + floor + 1e-4 * energy.mean((0, 2, 3), True) + _EPSILON).sqrt()
 
-    reach, (height, width) = windows.reach, windows.coarse.shape[-2:]
-    own = levelled(windows.coarse, windows.coarse_valid, faint) * ground
-    other = levelled(*windows.degraded(0, 0, margin=reach), 0)
+    reach, (height, width) = sample.reach, sample.coarse.shape[-2:]
+    own = normalised(sample.coarse, sample.coarse_valid, noise) * ground
+    other = normalised(*sample.degraded(0, 0, margin=reach), 0)
 
     def score(shift: tuple[int, int]) -> float:
         part = other.narrow(-2, reach + shift[0], height).narrow(-1, reach + shift[1], width)
-        return float((own * part).sum())
+        # Between seasons a band's contrast may invert. It must not cancel the others'.
+        return float(weighted_sum(own, part).clamp_min(0).square().sum())
 
     shifts = range(-reach, reach + 1)
     return max(product(shifts, shifts), key=score)

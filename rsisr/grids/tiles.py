@@ -8,9 +8,9 @@ from rsisr.grids.arrays import Mask, enclosing
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 
-# Rounding must tip somewhere. It tips at this fraction of a pixel, far from the halves, thirds
-# and quarters at which real grids lie, so noise in a transform never moves the tiles.
-_TIPPING_PHASE = 0.381966
+# The map's origin is rounded to a pixel with this bias. It is far from the halves, thirds and
+# quarters at which real grids lie, so noise in a transform never moves the tiles.
+_ROUNDING_BIAS = 0.381966
 
 
 def plan_tiles(grid: Grid, tile_size: int, multiple: int) -> list[Box]:
@@ -28,7 +28,7 @@ def plan_tiles(grid: Grid, tile_size: int, multiple: int) -> list[Box]:
 
 
 def _spans(length: int, map_origin: float, tile_size: int, multiple: int) -> list[tuple[int, int]]:
-    anchor = math.floor(map_origin + _TIPPING_PHASE)
+    anchor = math.floor(map_origin + _ROUNDING_BIAS)
     first = -(-anchor % multiple)
     last = length + (anchor - length) % multiple
     return [

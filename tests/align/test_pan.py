@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from affine import Affine
 from products import LANDSAT_TRANSFORM, encode, landscape, product_id, write_raster, write_stack
 from rasterio.warp import Resampling, reproject
+from scipy.ndimage import gaussian_filter
 
 from rsisr.align.pan import fit_pan
+from rsisr.bands import CORE_BANDS
 from rsisr.errors import InputError
-from rsisr.readers import open_layer, open_scene
+from rsisr.readers import open_layer, open_raster, open_scene
 
 PAN_TRANSFORM = LANDSAT_TRANSFORM @ Affine(0.5, 0, 0.25, 0, 0.5, 0.25)
 GAIN = 2e-5 / 2.75e-5
@@ -49,8 +53,37 @@ def test_the_ground_decides_under_displaced_clouds(fit, ground, observe):
     assert found.gain == pytest.approx(GAIN, rel=0.03)
 
 
+def test_the_shift_never_follows_cloud_that_hides_all_the_ground(fit, observe):
+    clouds = 0.3 + np.repeat(landscape(300, 300, seed=4)[3:], 4, 0)
+    pixels, pan = observe(clouds)[0], observe(np.roll(clouds, 4, axis=1))[1]
+    assert fit(pixels, pan)[1] == (0, 0)
+    assert fit(pixels, pan, Affine.translation(4, 4) @ PAN_TRANSFORM) is None
+
+
+@pytest.mark.parametrize("rows", [[0, 1, 2], [2, 3], [1], [3]])
+def test_some_core_bands_are_enough_if_one_is_visible(tmp_path, ground, observe, rows):
+    ground = 0.5 * ground + 0.5 * ground[:3].mean(0)  # visible bands are alike on real ground
+    pixels, pan = observe(ground)
+    scene = open_raster(write_raster(tmp_path / "scene.tif", pixels[rows]))
+    scene = replace(scene, bands=tuple(CORE_BANDS[row] for row in rows))
+    place = Affine.translation(6, -9) @ PAN_TRANSFORM
+    found = fit_pan(scene, open_layer(write_raster(tmp_path / "pan.tif", pan, transform=place)))
+    if rows == [3]:
+        assert found is None
+    else:
+        assert found.grid.transform @ (0, 0) == pytest.approx(place @ (0, 0), abs=1)
+        assert found.gain == pytest.approx(1, abs=0.25)
+
+
+def test_an_undated_band_over_mostly_changed_ground_is_refused(fit, ground, observe):
+    changed = ground.copy()
+    changed[:, 90:] = landscape(210, 300, seed=5)
+    with pytest.raises(InputError, match="another place or date"):
+        fit(observe(ground)[0], observe(changed)[1])
+
+
 def test_a_smooth_scene_is_not_taken_for_a_resampled_one(fit, ground, observe):
-    assert fit(*observe(ground, blur=(42.0, 42.0), pan_blur=40.0, noise=0.0, pan_noise=0.0))
+    assert fit(*observe(gaussian_filter(ground, (0, 4, 4)), noise=0.0, pan_noise=0.0))
 
 
 @pytest.mark.parametrize("kernel", ["nearest", "bilinear", "cubic"])

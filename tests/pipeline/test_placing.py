@@ -1,6 +1,7 @@
 """Results on other grids, and parts of them."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from rasterio.warp import transform, transform_bounds
 from running import centres, part_of, read, upscaled
 
 from rsisr.errors import GridError, InputError, UsageError
+from rsisr.jobs import targets
+from rsisr.readers import open_raster
 
 
 def like(path, place, crs, shape=(200, 200)):
@@ -123,6 +126,21 @@ def test_a_warp_keeps_a_ramp_and_ignores_the_window(tmp_path, crs, corner, other
     window = like(tmp_path / "b.tif", grid @ Affine.translation(131, 77), other, (90, 70))
     part = upscaled(scene, like=window, tile_size=32)
     assert np.abs(part.values - part_of(result, part))[:, part.valid].max() < 0.05
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://example.org/s2.tif?sig=a/secret",
+        "https://me:secret@example.org/s2.tif",
+        "/vsicurl/https://example.org/s2.tif?secret",
+    ],
+)
+def test_a_grids_description_holds_no_secret(tmp_path, monkeypatch, url):
+    scene = open_raster(write_stack(tmp_path / "in.tif"))
+    monkeypatch.setattr(targets, "open_raster", lambda *_: replace(scene, source=url))
+    (target,) = targets.find_targets(scene, recipe=None, like=url)
+    assert target.description == "the grid of s2.tif"
 
 
 def test_an_mgrs_tile_is_exact(tmp_path):
