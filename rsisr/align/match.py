@@ -35,7 +35,7 @@ _TUKEY_CUT = 6.0
 
 # What calibration explains, in reflectance: a gain, and a difference of typical values that is
 # absolute plus relative. Between TOA and surface reflectance, path radiance in blue adds to both.
-_MAX_GAIN, _MAX_DIFFERENCE, _MAX_RELATIVE_DIFFERENCE = 1.3, 0.012, 0.12
+_MAX_GAIN, _MAX_DIFFERENCE, _MAX_RELATIVE_DIFFERENCE = 1.4, 0.012, 0.12
 _MAX_PATH_REFLECTANCE, _SAME_LEVEL_PATH_REFLECTANCE = 0.12, 0.03
 _SCATTERING_EXPONENT = 3.5  # of wavelength: between Rayleigh's and aerosol's
 _MAX_GAIN_PER_PATH_REFLECTANCE = 5.0

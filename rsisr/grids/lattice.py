@@ -25,10 +25,11 @@ def sentinel2_lattice(grid: Grid, size: float = 10.0) -> Grid:
     """
     crs, bounds = grid.crs, grid.bounds
     if ground_scale(grid.crs, *grid.centre):
-        pixels = np.meshgrid(np.linspace(0, grid.width, 65), np.linspace(0, grid.height, 65))
+        ring = np.array(grid.corners)
+        outline = np.linspace(ring, np.roll(ring, 1, axis=0), 65).T
         longitude, _ = np.nan_to_num(project(*grid.centre, grid.crs, LONLAT), posinf=0)
         crs = CRS.from_epsg(UTM_NORTH + int((longitude + 180) % 360 // 6) + 1)
-        x, y = project(*(grid.transform @ tuple(pixels)), grid.crs, crs)
+        x, y = project(outline[0], outline[1], grid.crs, crs)
         bounds = x.min(), y.min(), x.max(), y.max()
         if not np.isfinite(bounds).all():
             raise GridError(None, "the scene fits no UTM zone", "use --grid native or --like")

@@ -99,5 +99,6 @@ def ground_scale(crs: CRS, x: float, y: float) -> Affine | None:
     if not np.isfinite(steps).all():
         return None
     is_true = np.abs(np.linalg.svd(steps / unit, compute_uv=False) - 1).max() < _SCALE_TOLERANCE
+    (a, b), (d, e) = steps.tolist()
     # A cylindrical map of the world is true along one parallel at most.
-    return None if is_true and not world_width(crs) else Affine(*steps[0], 0, *steps[1], 0)
+    return None if is_true and not world_width(crs) else Affine(a, b, 0, d, e, 0)

@@ -158,7 +158,7 @@ def read_area(
             )
         return Area.from_geojson(json.loads(path.read_bytes()))
     except OSError as error:
-        raise InputError(path, error.strerror, "give a GeoJSON file") from error
+        raise InputError(path, error.strerror or "cannot be read", "give a GeoJSON file") from error
     except (ValueError, RecursionError) as error:
         raise InputError(path, f"not GeoJSON ({error})", "export the area as GeoJSON") from error
     except InputError as error:

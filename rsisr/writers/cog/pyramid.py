@@ -92,7 +92,7 @@ class Pyramid:
         on_edge = np.zeros(totals.shape[:2], bool)
         on_edge[[0, -1]] |= height % 2 == 1
         on_edge[:, [0, -1]] |= width % 2 == 1
-        rows, columns = np.divmod(np.flatnonzero(on_edge), on_edge.shape[1])
+        rows, columns = np.divmod(np.flatnonzero(on_edge), totals.shape[1])
         if has_gaps:
             weights = summed(~missing)
             edge_weights = weights[rows, columns]
