@@ -4,8 +4,9 @@ import re
 from typing import Any, Self
 
 # A URL's password, and its query, which may hold a signature under any name.
-_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"((?:://|/vsi)[^\s?]*\?)[^\s'\"]*[^\s'\"):;,]")
+# A URL that went through `Path` has only one slash after its scheme.
+_PASSWORD = re.compile(r"(?:(?<=://)|(?<=\w\w:/))[^/\s]*@")
+_QUERY = re.compile(r"((?:\w\w:/|/vsi)[^\s?]*\?)[^\s'\"]*[^\s'\"):;,]")
 
 
 def redacted(text: str) -> str:

@@ -19,7 +19,7 @@ LAYERS = [
     {"readers", "writers"},
     {"align"},
     {"engine"},
-    {"pipeline", "jobs"},
+    {"jobs"},
     {"dataset"},
     {"training"},
     {"evaluation"},
@@ -55,7 +55,10 @@ def test_imports_point_one_way():
     ("code", "absent"),
     [
         ("import rsisr", {"torch", "rasterio", "numpy"}),
-        ("import rsisr.cli.app", {"torch", "rasterio", "numpy"}),
+        (
+            "from rsisr.cli.app import run; run(['upscale', '--help'])",
+            {"torch", "rasterio", "numpy"},
+        ),
         ("import rsisr; rsisr.inspect(sys.argv[1])", {"torch", "pyproj"}),
     ],
 )

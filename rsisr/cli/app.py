@@ -1,44 +1,84 @@
-"""The commands, and how their errors reach the user."""
+"""The commands with their examples, and how errors reach the user."""
 
 import sys
+from collections.abc import Callable, Sequence
+from typing import Annotated
 
-import click
+import typer
 
 from rsisr import __version__
-from rsisr.cli import build_dataset, demo, evaluate, inspect, models, train, upscale
-from rsisr.cli.terminal import complain
+from rsisr.cli import models, options, terminal, upscale
 from rsisr.errors import RsisrError, UsageError
 
-
-class _InGivenOrder(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-@click.group(
-    cls=_InGivenOrder,
-    commands=[
-        upscale.upscale,
-        inspect.inspect,
-        models.models,
-        demo.demo,
-        build_dataset.build_dataset,
-        train.train,
-        evaluate.evaluate,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+app = typer.Typer(
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode="rich",
+    epilog="Start with [bold]rsisr demo[/], and see [bold]rsisr COMMAND --help[/] for examples.",
 )
-@click.version_option(__version__, message="%(prog)s %(version)s", help="Print the version.")
-def app() -> None:
+
+
+def _add(command: Callable[..., None], panel: str, *examples: str) -> None:
+    epilog = "\n".join(["[bold]Examples[/]", *(f"rsisr {line}" for line in examples)])
+    app.command(cls=options.Command, rich_help_panel=panel, epilog=epilog)(command)
+
+
+_add(
+    upscale.upscale,
+    "Scenes",
+    "upscale scene.tar --out tile.tif",
+    "upscale scene.tar --bands nir,swir2 --mgrs 33UUP --out burn.tif",
+    "upscale downloads/ --aoi farm.geojson --mask-clouds --out-dir 10m",
+)
+_add(upscale.inspect, "Scenes", "inspect scene.tar", "inspect stack.tif --bands 2,3,4,5 --json")
+_add(upscale.demo, "Scenes", "demo", "demo --model ngstgan --out-dir first-look")
+_add(models.models, "Models", "models", "models --json")
+_add(
+    models.build_dataset,
+    "Models",
+    "build-dataset --landsat landsat/ --sentinel2 sentinel2/ --out pairs",
+    "build-dataset --sentinel2 sentinel2/ --out simulated",
+)
+_add(models.train, "Models", "train pairs --out run --steps 2000", "train pairs --out run --resume")
+_add(
+    models.evaluate,
+    "Models",
+    "evaluate pairs --model fast --weights run/best.safetensors",
+    "evaluate tile.tif --reference sentinel2.SAFE --report report.html",
+    "evaluate scene.tar --against-pan",
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        terminal.say(f"rsisr {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rsisr(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
     """Turn 30 m Landsat scenes into 10 m GeoTIFFs on the Sentinel-2 grid."""
 
 
-def run() -> None:
+def run(arguments: Sequence[str] | None = None) -> None:
+    """Run a command line. Wrong usage exits with 2, and any other failure with 1."""
+    terminal.tolerate_any_text()
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        app(sys.argv[1:] or ["--help"], prog_name="rsisr", standalone_mode=False)
-    except click.ClickException as error:
-        complain(error.format_message())
+        if status := app(words or ["--help"], prog_name="rsisr", standalone_mode=False):
+            sys.exit(status)
+    except typer.TyperException as error:
+        terminal.complain(error.format_message())
         sys.exit(error.exit_code)
     except RsisrError as error:
-        complain(str(error))
+        terminal.report(error)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+    except Exception as error:
+        cause = f"unexpected {type(error).__name__} ({error})"
+        failure = RsisrError(None, cause, "run it again with --verbose, and report it")
+        failure.__cause__ = error
+        terminal.report(failure)
+        sys.exit(1)

@@ -1,21 +1,79 @@
-"""What the commands share of printing. Users' text never passes through markup."""
+"""What the commands print, and how. Users' text never passes through markup."""
 
+import codecs
+import io
 import json
+import logging
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
+
+from rsisr.arguments import OnProgress, no_progress
+from rsisr.errors import redacted
 
 _SECONDS_BETWEEN_LINES = 10
+_IN_ASCII = str.maketrans({"×": "x", "…": "...", "−": "-", "–": "-", "σ": "sigma"})
+_log = logging.getLogger(__name__)
+
+
+def tolerate_any_text() -> None:
+    """A locale may be ASCII, and a file's name may be in no encoding at all."""
+
+    def spell(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        text = error.object[error.start : error.end].translate(_IN_ASCII)
+        return text.encode("ascii", "backslashreplace").decode(), error.end
+
+    codecs.register_error("rsisr", spell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="rsisr")
+
+
+def say(*lines: str) -> None:
+    print(redacted("\n".join(lines)), flush=True)
 
 
 def complain(message: str) -> None:
-    print(f"rsisr: {' '.join(message.splitlines())}", file=sys.stderr)
+    print(f"rsisr: {' '.join(redacted(message).splitlines())}", file=sys.stderr)
+
+
+def report(error: Exception) -> None:
+    """One line and, with --verbose, the traceback of what caused it."""
+    complain(str(error))
+    _log.debug("where it was raised:", exc_info=error)
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        complain(record.getMessage())
+        if record.exc_info:
+            lines = traceback.format_exception(*record.exc_info)
+            print(redacted("".join(lines)), end="", file=sys.stderr)
+
+
+_LOG_LINES = _LogLines()
+
+
+def show_log(verbose: bool) -> None:
+    """Our warnings always show. GDAL's are mostly harmless, so they wait for --verbose."""
+    levels = {
+        "rsisr": logging.DEBUG if verbose else logging.WARNING,
+        "py.warnings": logging.WARNING,
+        "rasterio": logging.INFO if verbose else logging.CRITICAL,
+    }
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
+        logging.getLogger(name).addHandler(_LOG_LINES)
 
 
 def print_json(record: Mapping[str, object]) -> None:
-    print(json.dumps(record, ensure_ascii=False), flush=True)
+    is_unicode = codecs.lookup(sys.stdout.encoding or "ascii").name == "utf-8"
+    print(json.dumps(record, ensure_ascii=not is_unicode), flush=True)
 
 
 def aligned(rows: Sequence[Sequence[str]], indent: str = "") -> str:
@@ -38,8 +96,9 @@ def quantity(count: float) -> str:
 
 
 @contextmanager
-def progress(label: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+def progress(label: str, unit: str, quiet: bool) -> Iterator[OnProgress]:
     """A callback for (done, total): a bar on a terminal, a line now and then in a pipe."""
+    label = Path(redacted(label)).name or label
     start: tuple[float, int] | None = None
     last_line = time.monotonic()
 
@@ -59,8 +118,8 @@ def progress(label: str, unit: str) -> Iterator[Callable[[int, int], None]]:
             last_line = time.monotonic()
             print(f"{label}: {done / total:.0%}, {text}", file=sys.stderr, flush=True)
 
-    if not sys.stderr.isatty():
-        yield print_line
+    if quiet or not sys.stderr.isatty():
+        yield no_progress if quiet else print_line
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn

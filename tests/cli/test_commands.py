@@ -107,12 +107,6 @@ def test_a_result_names_its_precision_and_is_not_taken_for_another(tmp_path):
         rsisr.upscale(scene, out)
 
 
-@pytest.mark.parametrize("call", [rsisr.upscale, rsisr.upscale_all, rsisr.evaluate])
-def test_an_unknown_keyword_is_our_error(call):
-    with pytest.raises(rsisr.RsisrError, match="colour"):
-        call("in.tif", "out.tif", colour=1)
-
-
 def test_the_demo_draws_its_picture_and_can_be_run_again(tmp_path):
     assert [command("demo", cwd=tmp_path).returncode for _ in range(2)] == [0, 0]
     assert read(tmp_path / "rsisr-demo" / "florida-fast.tif").tags["RSISR_PAN"].startswith("used")

@@ -8,7 +8,6 @@ import pytest
 import shapely
 import torch
 from affine import Affine
-from click.testing import CliRunner
 from PIL import Image
 from products import (
     LANDSAT_TRANSFORM,
@@ -19,8 +18,9 @@ from products import (
     write_raster,
     write_sentinel2,
 )
+from typer.testing import CliRunner
 
-from rsisr.cli.build_dataset import build_dataset as command
+from rsisr.cli.app import app
 from rsisr.dataset import pairs
 from rsisr.dataset.build import build_dataset
 from rsisr.dataset.simulate import Sensor
@@ -226,13 +226,12 @@ def test_contradictory_options(tmp_path, options):
 def test_the_command_reports_and_its_dataset_loads_without_rasterio(root):
     out = root / "[bold]out"
     arguments = ["--landsat", root / "L8", "--sentinel2", root / "S2", "--out", out]
-    arguments = [*map(str, arguments), "--patch-size", "16"]
-    result = CliRunner().invoke(command, [*arguments, "--json"])
+    arguments = ["build-dataset", *map(str, arguments), "--patch-size", "16"]
+    result = CliRunner().invoke(app, [*arguments, "--json"])
     (pair,) = json.loads(result.stdout)["pairs"]
     assert (pair["days_apart"], pair["patches"], len(pair["shift_m"])) == (3, 16, 2)
     assert (
-        f"{out}: 16 patches (12 train, 2 val, 2 test)"
-        in CliRunner().invoke(command, arguments).stdout
+        f"{out}: 16 patches (12 train, 2 val, 2 test)" in CliRunner().invoke(app, arguments).stdout
     )
     assert np.std(Image.open(out / "contact-sheet.png")) > 30
     script = (

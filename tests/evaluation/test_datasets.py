@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 from products import landscape
+from typer.testing import CliRunner
 
-from rsisr.cli.evaluate import evaluate as command
+from rsisr.cli.app import app
 from rsisr.dataset.simulate import Sensor
 from rsisr.dataset.store import MANIFEST, Dataset, Manifest, describe_item, encode_shard
 from rsisr.errors import InputError, ModelError, OutputError, UsageError
@@ -48,7 +48,9 @@ def simulated(tmp_path):
 
 
 def run(*arguments):
-    return CliRunner().invoke(command, [str(a) for a in arguments], catch_exceptions=False).stdout
+    return (
+        CliRunner().invoke(app, ["evaluate", *map(str, arguments)], catch_exceptions=False).stdout
+    )
 
 
 def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):

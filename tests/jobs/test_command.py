@@ -11,7 +11,7 @@ import pytest
 from running import command
 
 import rsisr
-from rsisr.cli.lists import read_list
+from rsisr.cli.options import read_list
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -76,7 +76,7 @@ def test_skips_refusals_and_plans_need_no_torch(tmp_path, scenes, stems, flags, 
     (tmp_path / "b.tif").write_text("theirs")
     imports = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
     run = command("upscale", *sources, "--out-dir", tmp_path, *flags, env=imports)
-    assert [line.split()[0] for line in run.stdout.splitlines()] == said
+    assert [line.split()[0] for line in run.stdout.splitlines() if line[0] != " "] == said
     assert {"rasterio", "torch"} & set(run.stderr.split()) == {"rasterio"}
 
 
