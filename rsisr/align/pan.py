@@ -117,7 +117,7 @@ def _check_identity(scene: Scene, layer: Layer) -> bool:
     named = identify(file_name(layer.source))
     # A date outside a product id may be that of the export.
     named = named if named.product_id else replace(named, date=None)
-    pan = identify_tags(layer.pixels.parts[0].file.tags, "the file's tags") | named
+    pan = identify_tags(layer.tags, "the file's tags") | named
     if pan.instrument is ETM:
         raise _refusal(layer, "is Landsat 7's pan band, which includes NIR", "leave it out")
     own = identify(scene.product_id or "")

@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rsisr.arguments import Source
-from rsisr.errors import InputError, RsisrError
+from rsisr.bands import CORE_BANDS
+from rsisr.errors import BandsError, InputError
 from rsisr.jobs.provenance import SOURCE_TAG
 from rsisr.readers import Scene, open_raster, open_scene, open_sentinel2
-from rsisr.readers.bands import Bands, find_colours, parse_band
-from rsisr.readers.entries import ARCHIVE, SENTINEL2_METADATA
+from rsisr.readers.archive import ARCHIVE, SENTINEL2_METADATA
+from rsisr.readers.bands import Bands, find_band
 from rsisr.readers.pixels import Pixels
 from rsisr.readers.sensors import COLOURS, MSI
-from rsisr.readers.stacks import Stack
+
+_SENTINEL2_BANDS = {number: band for band, number in MSI.numbers.items()}
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ def open_rasters(
     source_bands: Bands | None,
 ) -> Rasters:
     whole = closing.enter_context(open_raster(result))
-    stack, count = Stack(whole.pixels.parts[0].file), whole.band_count
-    places = list(range(count)) if bands is None else stack.find(bands, stack.instrument)
+    stored, count = [channel.name for channel in whole.pixels.channels], whole.band_count
+    places = [find_band(stored, band, whole.source) for band in bands or range(1, count + 1)]
     with _bands_option("--reference-bands"):
         truth = closing.enter_context(_open_reference(reference, reference_bands, count))
     if reference_bands is None and truth.band_count == count:
@@ -49,7 +51,7 @@ def open_rasters(
             f"gives {truth.band_count} bands to compare with {len(places)} of {result}",
             "name the same bands of each with --bands and --reference-bands",
         )
-    tags = stack.file.tags
+    tags = whole.tags
     source = source or _tagged_source(tags, Path(result), Path(reference))
     scene = None
     if source is not None:
@@ -62,11 +64,12 @@ def open_rasters(
 def picked(scene: Scene, places: Sequence[int]) -> Scene:
     if list(places) == list(range(scene.band_count)):
         return scene
-    parts = [replace(part, indexes=(i,)) for part in scene.pixels.parts for i in part.indexes]
+    whole = scene.pixels
     return replace(
         scene,
-        pixels=Pixels([parts[place] for place in places], scene.pixels.zero),
+        pixels=Pixels([whole.channels[place] for place in places], whole.zero, whole.bounds),
         band_names=None,
+        bands=scene.bands and tuple(scene.bands[place] for place in places),
         scales=scene.scales and tuple(scene.scales[place] for place in places),
         offsets=scene.offsets and tuple(scene.offsets[place] for place in places),
     )
@@ -77,10 +80,9 @@ def _bands_option(option: str) -> Iterator[None]:
     """The readers advise --bands, which here belongs to the result."""
     try:
         yield
-    except RsisrError as error:
-        raise type(error)(
-            error.source, error.cause, error.remedy.replace("--bands", option)
-        ) from error
+    except BandsError as error:
+        remedy = f"name its blue, green, red and NIR with {option}"
+        raise BandsError(error.source, error.cause, remedy) from error
 
 
 def _tagged_source(tags: dict[str, str], result: Path, reference: Path) -> Path | None:
@@ -101,8 +103,9 @@ def _open_reference(source: Source, bands: Bands | None, result_count: int) -> S
     raster = open_raster(source, bands)
     if raster.band_count == len(COLOURS):
         # Another result has the four colours too, but under Landsat's names.
-        names = [parse_band(name) for name in raster.band_names or ()]
-        is_sentinel2 = not names or all(find_colours(names, MSI))
+        names = [channel.name for channel in raster.pixels.channels]
+        told = {name.band or _SENTINEL2_BANDS.get(name.number or 0) for name in names}
+        is_sentinel2 = not raster.band_names or told == set(CORE_BANDS)
     else:
         # One band file of a product stands for all of them.
         is_sentinel2 = bands is None and raster.band_count not in (2, 3)

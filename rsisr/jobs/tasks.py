@@ -14,8 +14,7 @@ from rsisr.errors import InputError, UsageError
 from rsisr.jobs.job import Task
 from rsisr.jobs.provenance import label
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
-from rsisr.readers import find_products, source_stem
-from rsisr.readers.finding import is_folder
+from rsisr.readers import find_products, is_folder, source_stem
 from rsisr.readers.locations import is_virtual
 
 _TILE_SUFFIX = re.compile(r"_\d\d[a-z]{3}(?=\.[^.]*$)")

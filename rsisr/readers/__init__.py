@@ -1,29 +1,39 @@
-"""Any file that a user holds, read as a Scene."""
+"""Any file or array that a user holds, read as a Scene."""
 
-from rsisr.readers.finding import find_products, find_sentinel2, is_folder, source_stem
+from rsisr.readers.array import layer_from_array, scene_from_array, sentinel2_from_array
+from rsisr.readers.finding import (
+    are_one_product,
+    find_products,
+    find_sentinel2,
+    source_stem,
+    stamps_of,
+)
 from rsisr.readers.landsat import open_scene
-from rsisr.readers.locations import file_name, is_virtual
-from rsisr.readers.rasters import RESULT_TAG
+from rsisr.readers.locations import file_name, is_folder, is_virtual
+from rsisr.readers.rasters import RESULT_TAG, result_tags_of
 from rsisr.readers.scene import Layer, QualityLayer, Scene
 from rsisr.readers.sentinel2 import open_sentinel2
-from rsisr.readers.stacks import open_layer, open_raster
-from rsisr.readers.stamps import result_tags_of, stamps_of
+from rsisr.readers.stack import open_layer, open_raster
 
 __all__ = [
     "RESULT_TAG",
     "Layer",
     "QualityLayer",
     "Scene",
+    "are_one_product",
     "file_name",
     "find_products",
     "find_sentinel2",
     "is_folder",
     "is_virtual",
+    "layer_from_array",
     "open_layer",
     "open_raster",
     "open_scene",
     "open_sentinel2",
     "result_tags_of",
+    "scene_from_array",
+    "sentinel2_from_array",
     "source_stem",
     "stamps_of",
 ]

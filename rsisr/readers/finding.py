@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from rsisr.arguments import Source
 from rsisr.errors import InputError
-from rsisr.readers.bandsets import BandSet, band_file, gather, mtl_prefix
-from rsisr.readers.entries import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
+from rsisr.readers import gdal
+from rsisr.readers.archive import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
+from rsisr.readers.bandfiles import BandSet, band_file, gather, mtl_prefix
 from rsisr.readers.identity import Identity, identify
-from rsisr.readers.locations import is_virtual
+from rsisr.readers.locations import is_folder, is_virtual, is_zarr
+from rsisr.readers.rasters import RasterFile
 from rsisr.readers.sensors import COLOURS, MSI, SENTINEL_2
 
 MAX_LISTED = 8
@@ -77,9 +80,25 @@ def are_one_product(sources: Sequence[str]) -> bool:
     return len(stems) == 1 and any(band_file(Entry.at(source)) for source in sources)
 
 
-def is_folder(source: str) -> bool:
-    # `Path.is_dir` raises for a name that is too long, or in a folder that may not be entered.
-    return not is_virtual(source) and os.path.isdir(source)  # noqa: PTH112
+def stamps_of(source: Source) -> list[str]:
+    """Lines that change whenever the content of a file, a folder or an address may have."""
+    entry = Entry.at(os.fspath(source))
+    if is_folder(entry.label):
+        root = Path(entry.path)
+        below = (path.relative_to(root) for path in root.rglob("*") if path.is_dir())
+        folders = [Path(), *(path for path in below if "/." not in f"/{path.as_posix()}")]
+        return sorted(
+            f"{folder} {line}"
+            for folder in folders
+            for file in list_folder(root / folder)
+            if not (RASTER.search(file.name) and file.glance.is_result)
+            for line in gdal.stamps([file.path])
+        )
+    paths = [entry.path]
+    if RASTER.search(entry.name) and entry.glance.bands:
+        with suppress(InputError):
+            paths += RasterFile(entry.label, need_crs=False).paths
+    return gdal.stamps(paths)
 
 
 def only_product(source: str, products: Sequence[Product], kind: str) -> Product:
@@ -142,6 +161,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Product]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
+    if is_zarr(str(folder)):
+        yield Product(str(folder), identify(folder.name), Entry.at(str(folder)))
+        return
     entries = list_folder(folder)
     if is_safe(folder, entries):
         yield Product(str(folder), Identity(SENTINEL_2))

@@ -1,83 +1,147 @@
 """Landsat in any of the forms that users hold it."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from rasterio.io import DatasetReaderBase
+
 from rsisr.arguments import Source
-from rsisr.readers.assembly import landsat_scene
-from rsisr.readers.bands import Bands, likely_instrument
-from rsisr.readers.bandsets import BandSet, band_file
-from rsisr.readers.entries import ARCHIVE, Entry, list_archive, list_folder
-from rsisr.readers.finding import is_folder, only_product, products_in, products_under
+from rsisr.errors import FetchError, InputError
+from rsisr.readers.archive import ARCHIVE, Entry, list_archive, list_folder
+from rsisr.readers.assembly import Contents, landsat_scene
+from rsisr.readers.bandfiles import BandSet, band_file, found_beside, gather, set_around
+from rsisr.readers.bands import Bands, told_instrument
+from rsisr.readers.finding import only_product, products_in, products_under
 from rsisr.readers.identity import Identity, identify
-from rsisr.readers.locations import file_name, is_virtual
+from rsisr.readers.locations import file_name, is_folder, is_virtual
 from rsisr.readers.mtl import Mtl, parse_mtl
-from rsisr.readers.pan import find_pan
-from rsisr.readers.scene import Scene
-from rsisr.readers.siblings import set_around
-from rsisr.readers.stacks import Stack
+from rsisr.readers.pixels import Channel, Pixels
+from rsisr.readers.scene import Layer, Scene
+from rsisr.readers.sensors import OLI
+from rsisr.readers.stack import open_stack
 
 
 def open_scene(
-    source: Source,
+    source: Source | DatasetReaderBase,
     bands: Bands | None = None,
     *,
     scale: float | None = None,
     offset: float | None = None,
 ) -> Scene:
-    """Landsat blue, green, red and NIR from an archive, folder, MTL, band file or stack.
+    """Landsat from an archive, folder, MTL, band file, stack or open dataset.
 
-    `bands` holds four names or numbers: positions from 1 in a stack, band numbers in a product.
+    `bands` is "all", or names and numbers: positions from 1 in a stack, band numbers in a product.
+    `scale` and `offset` give reflectance = value × scale + offset, whatever the input says.
     """
-    source = os.fspath(source)
+    if isinstance(source, str | os.PathLike):
+        contents = replace(_find(os.fspath(source)), source=os.fspath(source))
+    else:
+        contents = _with_mtl_beside(open_stack(source))
+    return landsat_scene(contents, bands, scale, offset)
+
+
+def _find(source: str) -> Contents:
     content: BandSet | Entry | None
-    beside: list[Entry] = []
     if is_folder(source):
         product = only_product(source, products_under(source, sentinel2=False), "Landsat")
-        content = product.content
-        if content is None:
-            return replace(open_scene(product.source, bands), source=source)
+        if (content := product.content) is None:
+            return _find(product.source)
     elif ARCHIVE.search(file_name(source)):
         members = [product for product in products_in(list_archive(source)) if product.content]
         content = only_product(source, members, "Landsat").content
-        beside = [] if is_virtual(source) else list_folder(Path(source).parent)
     else:
         content = set_around(source)
     if isinstance(content, BandSet):
-        return _open_set(source, content, bands, beside)
-    return _open_stack(source, content or Entry.at(source), bands)
+        return _product_contents(source, content)
+    return _with_mtl_beside(open_stack(content or source))
 
 
-def _open_set(source: str, product: BandSet, bands: Bands | None, beside: Sequence[Entry]) -> Scene:
-    mtl = _read_mtl(product.mtls)
-    identity = (mtl.identity if mtl else Identity()) | product.identity
-    identity |= identify(Path(source).name, "the source's name")
-    files = product.bands
-    instrument = identity.instrument or likely_instrument(
-        [file.band for file in files],
-        is_bytes=bool(files) and files[0].entry.raster().dtypes[0].itemsize == 1,
+def _product_contents(source: str, product: BandSet) -> Contents:
+    mtl = _read_mtl(product.mtls[0]) if product.mtls else None
+    identity = (
+        (mtl.identity if mtl else Identity()) | product.identity | identify(file_name(source))
     )
     given = band_file(Entry.at(source))
-    draft = product.draft(source, bands, identity, instrument, given.band.family if given else "")
-    pan = find_pan(product, identity, instrument, [*product.neighbours, *beside])
-    draft = replace(draft, files=draft.files + pan.files)
-    return landsat_scene(draft, mtl, pan.layer, pan.origin)
+    contents = Contents(
+        source,
+        product.channels(given.band.family if given else ""),
+        identity,
+        mtl=mtl,
+        metadata_paths=tuple(entry.path for entry in product.mtls[:1]),
+        files=product.files,
+    )
+    return _with_pan(contents, product)
 
 
-def _open_stack(source: str, entry: Entry, bands: Bands | None) -> Scene:
-    stack = Stack(entry.raster())
-    mtls = []
-    if (product_id := stack.identity.product_id) and not is_virtual(entry.path):
-        beside = Path(entry.path).with_name(f"{product_id}_MTL.txt")
-        mtls = [Entry.at(str(beside))] if beside.is_file() else []
-    if mtl := _read_mtl(mtls):
-        stack.identity = mtl.identity | stack.identity
-    draft = stack.colours(bands, stack.instrument)
-    draft = replace(draft, source=source, files=tuple(found.path for found in mtls))
-    return landsat_scene(draft, mtl, None, "none: a stack has no 15 m band")
+def _with_mtl_beside(stack: Contents) -> Contents:
+    if not (product_id := stack.identity.product_id) or is_virtual(stack.source):
+        return stack
+    beside = Path(stack.source).absolute().with_name(f"{product_id}_MTL.txt")
+    if not beside.is_file():
+        return stack
+    mtl, paths = _read_mtl(Entry.at(str(beside))), (str(beside),)
+    return replace(
+        stack, identity=mtl.identity | stack.identity, mtl=mtl, metadata_paths=paths, files=paths
+    )
 
 
-def _read_mtl(mtls: Sequence[Entry]) -> Mtl | None:
-    return parse_mtl(mtls[0].metadata(), mtls[0].label) if mtls else None
+def _read_mtl(entry: Entry) -> Mtl:
+    return parse_mtl(entry.metadata(), entry.label)
+
+
+def _with_pan(contents: Contents, product: BandSet) -> Contents:
+    """The product's own pan band, else that of the same acquisition beside it."""
+    names = [channel.name for channel in contents.channels]
+    instrument = contents.identity.instrument or told_instrument(names)
+    if not instrument and (first := next((c for c in contents.channels if c.name.number), None)):
+        instrument = OLI if first.storage.dtypes[0].itemsize > 1 else None
+    if not (instrument and instrument.pan):
+        return replace(contents, pan_origin=instrument.why_no_pan if instrument else "none")
+    try:
+        for donor in _pan_donors(contents, product):
+            if file := next((f for f in donor.bands if f.band.number == instrument.pan), None):
+                channels = [Channel(file.band, file.entry)]
+                return replace(
+                    contents,
+                    pan=Layer(file.entry.label, partial(Pixels, channels)),
+                    pan_origin="the product's own B8"
+                    if donor is product
+                    else f"B8 of {donor.prefix}",
+                    files=contents.files + donor.files,
+                )
+    except FetchError:
+        raise
+    except InputError as error:
+        return replace(contents, pan_origin=f"left out: {error}")
+    names_tried = _level_1_ids(contents) if is_virtual(contents.source) else []
+    name = f"{names_tried[0] if names_tried else 'the Level-1 '}_B8.TIF"
+    return replace(contents, pan_origin=f"none: put {name} beside the scene")
+
+
+def _pan_donors(contents: Contents, product: BandSet) -> Iterator[BandSet]:
+    yield product
+    source, identity = contents.source, contents.identity
+    beside: Sequence[Entry] = product.neighbours
+    if is_virtual(source):
+        names = (f"{name}_B8.TIF" for name in _level_1_ids(contents))
+        beside = [*beside, *found_beside(Entry.at(source), names)]
+    elif ARCHIVE.search(source):
+        beside = [*beside, *list_folder(Path(source).parent)]
+    yield from (found for found in gather(beside) if identity.same_acquisition(found.identity))
+    for entry in beside:
+        other = identify(entry.name) if ARCHIVE.search(entry.name) else Identity()
+        if other.level == 1 != identity.level and identity.same_acquisition(other):
+            yield from gather(list_archive(entry.label))
+
+
+def _level_1_ids(contents: Contents) -> list[str]:
+    """A Level-2 MTL names its source, whose processing date may differ from its own."""
+    own = contents.identity.product_id or ""
+    if "_L2S" not in own:
+        return []
+    stated = contents.mtl and contents.mtl.level_1_id
+    return [stated] if stated else [re.sub("_L2S.", f"_{level}", own) for level in ("L1TP", "L1GT")]

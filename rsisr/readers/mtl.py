@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
 from rsisr.errors import InputError
 from rsisr.readers.identity import Identity, identify_tags, number
-from rsisr.readers.units import Units
 
 LEVEL_2_GROUP = "LEVEL2_SURFACE_REFLECTANCE_PARAMETERS"
 LEVEL_1_GROUPS = ("LEVEL1_RADIOMETRIC_RESCALING", "RADIOMETRIC_RESCALING")
@@ -31,26 +31,44 @@ class Mtl:
     def identity(self) -> Identity:
         return identify_tags(self.values, "the MTL")
 
-    def units(self, bands: Sequence[int | None]) -> Units | None:
-        if LEVEL_2_GROUP in self.groups or self.identity.level == 2:
-            return self._units(LEVEL_2_GROUP, bands, 1, "the MTL: surface reflectance")
-        group = next((name for name in LEVEL_1_GROUPS if name in self.groups), "")
-        sun = math.sin(math.radians(number(self.values.get("SUN_ELEVATION")) or 0))
-        return self._units(group, bands, sun, "the MTL: top-of-atmosphere reflectance")
+    @property
+    def file_names(self) -> dict[str, int]:
+        """The number of each band file, by its name in lower case."""
+        keys = (
+            (re.fullmatch(r"FILE_NAME_BAND_(\d+)|BAND(\d+)_FILE_NAME", key), name)
+            for key, name in self.values.items()
+        )
+        return {name.lower(): int(key[1] or key[2]) for key, name in keys if key}
 
-    def _units(
-        self, group: str, bands: Sequence[int | None], divisor: float, origin: str
-    ) -> Units | None:
-        values = self.groups.get(group, {})
-        scales, offsets = [], []
-        for band in bands:
-            scale = number(values.get(f"REFLECTANCE_MULT_BAND_{band}"))
-            offset = number(values.get(f"REFLECTANCE_ADD_BAND_{band}"))
-            if not scale or offset is None or divisor <= 0:
-                return None
-            scales.append(scale / divisor)
-            offsets.append(offset / divisor)
-        return Units(origin, tuple(scales), tuple(offsets))
+    @property
+    def level_1_id(self) -> str | None:
+        return self.groups.get("LEVEL1_PROCESSING_RECORD", {}).get("LANDSAT_PRODUCT_ID")
+
+    @property
+    def is_surface(self) -> bool:
+        return LEVEL_2_GROUP in self.groups or self.identity.level == 2
+
+    @property
+    def sun(self) -> float:
+        return math.sin(math.radians(number(self.values.get("SUN_ELEVATION")) or 0))
+
+    def scaling(self, band: int | None) -> tuple[float, float] | None:
+        """The scale and offset that give a band's reflectance."""
+        groups = (LEVEL_2_GROUP,) if self.is_surface else LEVEL_1_GROUPS
+        values = next((self.groups[name] for name in groups if name in self.groups), {})
+        divisor = 1 if self.is_surface else self.sun
+        scale = number(values.get(f"REFLECTANCE_MULT_BAND_{band}"))
+        offset = number(values.get(f"REFLECTANCE_ADD_BAND_{band}"))
+        if not scale or offset is None or divisor <= 0:
+            return None
+        return scale / divisor, offset / divisor
+
+    @property
+    def lack(self) -> str:
+        """Why `scaling` gives nothing."""
+        if any(key.startswith("REFLECTANCE_MULT") for key in self.values) and self.sun <= 0:
+            return "the MTL has no sun above the horizon"
+        return "the MTL has no reflectance gains (REFLECTANCE_MULT_BAND_n) for these bands"
 
 
 def parse_mtl(content: bytes, label: str) -> Mtl:

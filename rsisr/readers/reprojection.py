@@ -6,7 +6,7 @@ back on the grid that they came from, once the steps between them have shown whi
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import product
 
 import numpy as np
@@ -19,7 +19,7 @@ from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
 from rsisr.grids.projection import UTM_NORTH
-from rsisr.readers import QualityLayer, Scene
+from rsisr.readers.scene import QualityLayer, Scene
 
 # The share of the correction that does best on simulated exports that cannot be put back.
 JITTERED_STRENGTH = 0.25
@@ -38,9 +38,7 @@ def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
     values, valid = scene.read(box)
     for lattice in _lattices(grid):
         if _was_picked_from(values, valid, PixelMap(lattice, grid), box):
-            own = {field.name: getattr(scene, field.name) for field in fields(scene)}
-            own["qa"] = scene.qa and _RestoredQuality(scene.qa, lattice)
-            restored = _Restored(**own, nearest=_PutBack(scene, lattice, interpolates=True))
+            restored = _restore(scene, lattice)
             note = f"by nearest neighbour from {lattice.crs}; undone before upscaling"
             # Pixels larger than Landsat's have lost some of its rows or columns for good.
             kept = math.prod(min(1, step) for step in restored.nearest.mapping.steps)
@@ -164,6 +162,15 @@ class _Restored(Scene):
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         return self.nearest.read(box)
+
+
+def _restore(scene: Scene, lattice: Grid) -> _Restored:
+    own = {field.name: getattr(scene, field.name) for field in fields(scene)}
+    own["qa"] = scene.qa and _RestoredQuality(scene.qa, lattice)
+    own["further"] = {band: _restore(other, lattice) for band, other in scene.further.items()}
+    if flags := scene.saturation.flags:
+        own["saturation"] = replace(scene.saturation, flags=_RestoredQuality(flags, lattice))
+    return _Restored(**own, nearest=_PutBack(scene, lattice, interpolates=True))
 
 
 class _RestoredQuality(QualityLayer):

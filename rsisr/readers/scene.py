@@ -5,19 +5,21 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from rsisr.bands import Band
+from rsisr.errors import FetchError, InputError
 from rsisr.grids.arrays import Mask, Values, containing, read_at
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
+from rsisr.readers import gdal
+from rsisr.readers.locations import gdal_path
 from rsisr.readers.pixels import Pixels, fill_value
 from rsisr.readers.sensors import QualityScheme
-from rsisr.readers.units import typical_scale
+from rsisr.readers.units import magnitude
 
 
 class Layer:
@@ -50,6 +52,18 @@ class Layer:
     @property
     def files(self) -> tuple[str, ...]:
         return self.pixels.files
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.pixels.tags
+
+    def stamps(self) -> list[str]:
+        try:
+            return self.pixels.stamps()
+        except FetchError:
+            raise
+        except InputError:  # a broken file matters only when it is read
+            return gdal.stamps([gdal_path(self.source)])
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         """Values [h, w], 0 where invalid, and validity. The box may overhang."""
@@ -115,6 +129,25 @@ class QualityLayer(Layer):
         return flagged
 
 
+@dataclass(frozen=True)
+class Saturation:
+    """How a product marks the pixels that were too bright to measure."""
+
+    value: float | None = None
+    flags: QualityLayer | None = None  # on the scene's grid
+    bits: tuple[int, ...] = ()  # of `flags`, for each band
+
+    def find(self, box: Box, values: Values) -> Mask | None:
+        found = None
+        if self.value is not None and values.size and values.max() >= self.value:
+            found = values == self.value
+        if self.flags and (codes := self.flags.read(box)[0]).any():
+            bits = np.array(self.bits)[:, None, None]
+            flagged = (codes.astype(np.int32) & bits != 0) & (values != 0)
+            found = flagged if found is None else found | flagged
+        return found if found is not None and found.any() else None
+
+
 @dataclass(frozen=True, eq=False)
 class Scene:
     """Bands on one grid, and what is known about them. Any number of threads may read it."""
@@ -135,7 +168,7 @@ class Scene:
     origins: dict[str, str]
     pan: Layer | None = None
     qa: QualityLayer | None = None
-    lost_qa: str | None = None  # the name of a QA band whose type is too small for its bits
+    lost_qa: str | None = None  # the name of a QA band whose bits were lost to rescaling
     # Which band each row of `read` is: the core bands that the input has. None for plain images.
     bands: tuple[Band, ...] | None = None
     # The other bands that were asked for, each as a scene of one band with its own mask and units.
@@ -144,6 +177,8 @@ class Scene:
     chosen: tuple[Band, ...] | None = None
     time: datetime.datetime | None = None  # of the acquisition, in UTC
     level: Literal["surface", "top of atmosphere"] | None = None
+    saturation: Saturation = Saturation()
+    metadata_paths: tuple[str, ...] = ()
 
     @property
     def grid(self) -> Grid:
@@ -157,10 +192,14 @@ class Scene:
     def band_count(self) -> int:
         return self.pixels.count
 
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.pixels.tags
+
     @cached_property
     def reflectance_per_unit(self) -> float:
         """The size of one unit of the file; a guess from its values where `scales` is None."""
-        return float(np.mean(self.scales)) if self.scales else typical_scale(self.pixels)
+        return float(np.mean(self.scales)) if self.scales else magnitude(self.pixels).value
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         """Pixels [bands, h, w] in the file's units, 0 where invalid, and validity [h, w]."""
@@ -201,16 +240,22 @@ class Scene:
 
     def saturated(self, box: Box, values: Values) -> Mask | None:
         """Which of the `values` that `read` gave for `box` are saturated, [bands, h, w], if any."""
-        return None
+        return self.saturation.find(box, values)
 
     def stamps(self) -> list[str]:
-        """One line for each file that is read. They change whenever its content may have."""
-        return sorted(f"{Path(f).name} {Path(f).stat().st_mtime_ns}" for f in self.files)
+        """Lines that cover all that is read. They change whenever its content may have."""
+        channels = [channel.index for channel in self.pixels.channels]
+        lines = [f"{channels} {self.bands} {self.scales} {self.offsets} {self.date}"]
+        lines += gdal.stamps(self.metadata_paths)
+        return sorted({*lines, *(line for part in self._parts() for line in part.stamps())})
 
     def close(self) -> None:
-        for reader in (self.pixels, self.pan, self.qa, *self.further.values()):
-            if reader:
-                reader.close()
+        for part in self._parts():
+            part.close()
+
+    def _parts(self) -> "list[Pixels | Layer | Scene]":
+        layers = filter(None, (self.pan, self.qa, self.saturation.flags))
+        return [self.pixels, *layers, *self.further.values()]
 
     def __enter__(self) -> Self:
         return self

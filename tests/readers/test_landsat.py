@@ -104,7 +104,9 @@ def test_without_an_mtl_only_level_2_has_units(tmp_path, kind, scale):
 
 def test_bands_of_a_product_are_chosen_by_number(tmp_path, read):
     product = write_landsat(tmp_path)
-    assert_array_equal(read(tmp_path, [5, "red", "3", "sr_b2"])[0], product.pixels[::-1])
+    with open_scene(tmp_path, [5, "red", "3", "sr_b2"]) as scene:
+        assert scene.chosen == ("nir", "red", "green", "blue")
+        assert_array_equal(scene.read(scene.grid.box)[0], product.pixels)
 
 
 def test_a_missing_or_misplaced_band_is_named(tmp_path, refusal):

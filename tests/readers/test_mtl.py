@@ -23,8 +23,7 @@ def test_level_2_values_win_in_any_syntax_and_order(syntax, newline, encoding, o
     groups["LEVEL2_SURFACE_REFLECTANCE_PARAMETERS"]["REFLECTANCE_MULT_BAND_3"] = repr(scale)
     text = mtl_text({name: groups[name] for name in order}, syntax).replace("\n", newline)
     mtl = parse_mtl(text.encode(encoding), "a")
-    units = mtl.units([2, 3])
-    assert (units.scales, units.offsets) == ((2.75e-5, scale), (-0.2, -0.2))
+    assert (mtl.scaling(2), mtl.scaling(3)) == ((2.75e-5, -0.2), (scale, -0.2))
     assert mtl.identity.product_id == product_id()
 
 
@@ -47,4 +46,4 @@ def test_other_bytes_are_refused(start, rest):
 def test_a_night_scene_has_no_reflectance(elevation):
     groups = mtl_groups("l8-l1")
     groups["IMAGE_ATTRIBUTES"]["SUN_ELEVATION"] = elevation
-    assert parse_mtl(mtl_text(groups).encode(), "a").units([2]) is None
+    assert parse_mtl(mtl_text(groups).encode(), "a").scaling(2) is None

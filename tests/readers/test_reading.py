@@ -95,8 +95,8 @@ def test_any_box_is_a_window_on_the_padded_raster(tmp_path):
 @pytest.mark.parametrize("layout", [{}, {"tiled": True, "blockxsize": 16, "blockysize": 16}])
 def test_threads_share_a_scene_and_closing_frees_every_handle(tmp_path, monkeypatch, layout):
     path = write_stack(tmp_path / "a.tif", DN, compress="deflate", **layout)
-    opened, real_open = [], rasterio.open
-    monkeypatch.setattr(rasterio, "open", lambda path: opened.append(real_open(path)) or opened[-1])
+    opened, real_open = [], gdal.open_dataset
+    monkeypatch.setattr(gdal, "open_dataset", lambda *a: opened.append(real_open(*a)) or opened[-1])
     with open_scene(path) as scene, ThreadPoolExecutor(4) as pool:
         for box, (values, _) in zip(TILES * 5, pool.map(scene.read, TILES * 5), strict=True):
             assert_array_equal(values, DN[:, *box.within(scene.grid.box)])

@@ -6,7 +6,7 @@ import pytest
 from products import encode, landscape, pack, write_landsat, write_raster, write_stack
 
 from rsisr.errors import InputError
-from rsisr.readers import limits, open_raster, open_scene
+from rsisr.readers import archive, open_raster
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a_B2.TIF", "a.tar", "a.tar.gz", "a.zip"])
@@ -55,7 +55,7 @@ def test_a_corrupt_block_fails_every_time(tmp_path):
     content = bytearray(path.read_bytes())
     content[5000:9000] = b"\xff" * 4000
     path.write_bytes(content)
-    with open_scene(path) as scene:
+    with open_raster(path) as scene:
         for _ in range(2):
             with pytest.raises(InputError, match="corrupt"):
                 scene.read(scene.grid.box)
@@ -81,7 +81,7 @@ def test_a_huge_raster_is_refused_from_its_header(tmp_path, refusal, width, heig
 
 def test_huge_metadata_is_refused(tmp_path, refusal):
     product = write_landsat(tmp_path / "a")
-    product.metadata.write_bytes(b" " * (limits.MAX_METADATA_BYTES + 1))
+    product.metadata.write_bytes(b" " * (archive.MAX_METADATA_BYTES + 1))
     for source in (product.folder, pack(product.folder, tmp_path / "a.tar")):
         assert "bytes for metadata" in refusal(source)
 
@@ -89,8 +89,8 @@ def test_huge_metadata_is_refused(tmp_path, refusal):
 @pytest.mark.parametrize(
     ("count", "size", "kind", "cause"),
     [
-        (limits.MAX_ARCHIVE_MEMBERS + 1, 0, tarfile.REGTYPE, "2,000 members"),
-        (1, 2**40, tarfile.REGTYPE, "in one member"),
+        (archive.MAX_MEMBERS + 1, 0, tarfile.REGTYPE, "2,000 members"),
+        (1, 2**40, tarfile.REGTYPE, "bytes unpacked"),
         (1, 2**40, tarfile.GNUTYPE_LONGNAME, "not an archive"),
     ],
 )

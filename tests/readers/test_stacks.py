@@ -74,17 +74,19 @@ def test_bands_are_never_guessed(tmp_path, refusal, names):
 
 
 @pytest.mark.parametrize("bands", [[5, 4, 3, 2], ["5", "sr_b4", "green", "B02"]])
-def test_bands_are_chosen_by_position_or_name(tmp_path, read, bands):
+def test_bands_are_chosen_by_position_or_name(tmp_path, bands):
     path = numbered(tmp_path / "a.tif", [f"SR_B{n}" for n in range(1, 8)])
-    assert read(path, bands)[0][:, 0, 0].tolist() == [5, 4, 3, 2]
+    with open_scene(path, bands) as scene:
+        assert scene.chosen == ("nir", "red", "green", "blue")
+        assert scene.read(scene.grid.box)[0][:, 0, 0].tolist() == [2, 3, 4, 5]
 
 
 def test_wrong_choices_of_bands_are_refused(tmp_path, refusal):
     path = write_stack(tmp_path / "a.tif", DN)
     assert "from 1 to 4" in refusal(path, [0, 1, 2, 3])
     assert "SR_B2" in refusal(path, ["swir", 2, 3, 4])
-    for bands in ([1, 2, 3], [1, 1, 2, 3]):
-        with pytest.raises(UsageError, match="four different"):
+    for bands in ([1, 1, 2, 3], ["red", "SR_B4"]):
+        with pytest.raises(UsageError, match="twice"):
             open_scene(path, bands)
 
 
@@ -94,10 +96,10 @@ def test_wrong_choices_of_bands_are_refused(tmp_path, refusal):
         (DN, LANDSAT_NAMES, (2.75e-5, -0.2), 2.75e-5),
         (DN.astype("float64"), LANDSAT_NAMES, (2.75e-5, -0.2), 2.75e-5),
         (REFLECTANCE, LANDSAT_NAMES, (1, 0), 1),
-        (encode(REFLECTANCE, "hls"), LANDSAT_NAMES, None, 1e-4),
+        (encode(REFLECTANCE, "hls"), LANDSAT_NAMES, (1e-4, 0), 1e-4),
         (encode(REFLECTANCE, "l7-l1"), LANDSAT_NAMES, None, 2.5e-3),
         (DN, None, None, 2.75e-5),
-        (REFLECTANCE, None, None, 1),
+        (REFLECTANCE, None, (1, 0), 1),
     ],
 )
 def test_names_give_units_only_where_the_values_fit(tmp_path, pixels, names, units, per_unit):
@@ -107,9 +109,11 @@ def test_names_give_units_only_where_the_values_fit(tmp_path, pixels, names, uni
 
 
 def test_scale_tags_follow_their_bands(tmp_path):
-    path = write_stack(tmp_path / "a.tif", DN, names=LANDSAT_NAMES[::-1], scales=(4, 3, 2, 1))
+    path = write_stack(
+        tmp_path / "a.tif", DN, names=LANDSAT_NAMES[::-1], scales=(4e-5, 3e-5, 2e-5, 1e-5)
+    )
     with open_scene(path) as scene:
-        assert scene.scales == (1, 2, 3, 4)
+        assert scene.scales == (1e-5, 2e-5, 3e-5, 4e-5)
 
 
 def test_a_stack_takes_its_facts_from_the_mtl_beside_it(tmp_path):
@@ -206,22 +210,26 @@ def test_a_count_does_not_name_five_or_six_bands(tmp_path, refusal, word, count)
 
 
 @pytest.mark.parametrize(
-    ("names", "fields", "advice"),
+    ("names", "fields", "blue"),
     [
-        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 1, 1], "--bands 1,2,3,4"),
-        ("Band1 Band2 Band3 Band4 Band5 Band6 Band7", [0, 0, 0, 1, 1, 1, 2], "--bands 1,2,3,4"),
-        ("B1 B2 B3 B4 B5 B7", [0, 0, 0, 0, 1, 1], "--bands 2,3,4,5"),
-        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 0, 1], None),
-        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 1, 2, 3, 4], None),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 1, 1], "SR_B1"),
+        ("Band1 Band2 Band3 Band4 Band5 Band6 Band7", [0, 0, 0, 1, 1, 1, 2], "Band1"),
+        ("B1 B2 B3 B4 B5 B7", [0, 0, 0, 0, 1, 1], "B2"),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 0, 1], "SR_B2"),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 1, 2, 3, 4], "SR_B2"),
         ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5", [0, 0, 0, 0, 0], None),
-        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5 ST_B6", [0, 0, 0, 0, 1, 2], None),
+        ("SR_B1 SR_B2 SR_B3 SR_B4 SR_B5 ST_B6", [0, 0, 0, 0, 0, 2], "SR_B1"),
     ],
 )
-def test_pixels_can_contradict_an_inferred_sensor(tmp_path, read, refusal, names, fields, advice):
+def test_the_break_before_nir_tells_the_sensor(tmp_path, refusal, names, fields, blue):
     pixels = np.random.default_rng(0).integers(8000, 20000, (5, 40, 40), "uint16")[fields]
-    pixels[3:] += 2000
+    pixels[np.array(fields) > 0] += 2000
     path = write_stack(tmp_path / "a.tif", pixels, names=names.split())
-    assert advice in refusal(path) if advice else read(path)[1].all()
+    if blue is None:
+        assert "--bands blue=2,green=3,red=4,nir=5" in refusal(path)
+    else:
+        with open_scene(path) as scene:
+            assert scene.band_names[0] == blue
 
 
 def test_four_names_are_colours_or_counters(tmp_path, read, refusal):
