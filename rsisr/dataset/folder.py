@@ -114,7 +114,14 @@ class Folder:
         shard = f"{_SHARDS}/{_digest(content)}.safetensors"
         self._write(self.path / shard, content)
         for patch in patches:
-            part.items.append(describe_item(patch.name, "train", shard, patch.high))
+            part.items.append(
+                describe_item(
+                    patch.name,
+                    "train",
+                    shard,
+                    {"high": patch.high} | ({} if patch.low is None else {"low": patch.low}),
+                )
+            )
             part.outlines.append(outline_wkt(patch.grid))
             part.largest = max(part.largest, float(np.abs(patch.high, dtype=np.float32).max()))
 

@@ -24,7 +24,8 @@ from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.wrapper import Upscaler
 from rsisr.readers.sensors import COLOURS
-from rsisr.training.batches import Batch, whole_images
+from rsisr.training.batches import Batch
+from rsisr.training.validation import whole_images
 
 _WINDOW_SIDE = 576  # output pixels
 _FIT_PIXELS, _FIT_SIDE = 4_000_000, 96  # input pixels: of the items read, and used of each
@@ -88,7 +89,7 @@ def dataset_trial(folder: Path, split: Split, models: dict[str, Model], device: 
 def _fitted_filter(dataset: Dataset, split: Split, recipe: Recipe) -> Upscaler:
     model = Upscaler(recipe)
     for mode in range(len(model.filters)):
-        images = whole_images(dataset, split, 1, _FIT_PIXELS)
+        images = whole_images(dataset, split, 1, _FIT_PIXELS, bool(mode))
         with torch.no_grad():
             model.fit_filter((_middle(image, recipe.scale, bool(mode)) for image in images), mode)
     return model
@@ -120,7 +121,10 @@ def _cores(item: Item, scale: int) -> list[Box]:
 
 
 def _windows(dataset: Dataset, split: Split, methods: dict[str, Method]) -> Iterator[Window]:
-    scale, images = dataset.manifest.scale, whole_images(dataset, split, 1, _EVERY_ITEM)
+    scale, images = (
+        dataset.manifest.scale,
+        whole_images(dataset, split, 1, _EVERY_ITEM, dataset.manifest.kind == "simulated"),
+    )
     for item, image in zip(dataset.items(split), images, strict=True):
         whole = _extent(item, scale)
         for core in _cores(item, scale):

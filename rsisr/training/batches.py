@@ -1,21 +1,22 @@
-"""Random training batches and whole validation images, from any kind of dataset."""
+"""Random training batches, from any kind of dataset, and their targets."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.nn import functional
 
 from rsisr.dataset import simulate
-from rsisr.dataset.store import Dataset, Item, Split
+from rsisr.dataset.store import Dataset, Item, Part
 from rsisr.errors import TrainingError
+from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
+from rsisr.nets.weights import load_network
 
 _CACHE_BYTES = 2 << 30
+_TEACHER_SHARE = 0.75
 
 
 class Batch(NamedTuple):
@@ -63,59 +64,78 @@ class Sampler:
         self.weights = areas**0.8 * (details / (details.median() + 1e-30)).clamp(0.1, 1.2)
         typical = int(areas.mean()) * manifest.bands * np.dtype(self.items[0].dtype).itemsize
         self.load = lru_cache(max(1, _CACHE_BYTES // typical))(dataset.load)
+        self.pan_weights = self.weights * torch.tensor(["pan" in item.parts for item in self.items])
 
     def draw(self, count: int, guided: bool, random: Generator) -> Batch:
-        chosen = torch.multinomial(self.weights, count, replacement=True, generator=random)
+        """Where no pair has a pan band, a guided batch is simulated from the pairs' Sentinel-2."""
+        weights, manifest = self.weights, self.manifest
+        parts: tuple[Part, ...] = ("high",)
+        if guided and self.pan_weights.any():
+            weights, parts = self.pan_weights, ("high", "low", "pan")
+        elif manifest.kind == "pairs" and not guided:
+            parts = ("high", "low")
+        chosen = torch.multinomial(weights, count, replacement=True, generator=random).tolist()
         draws = torch.rand(count, 5, generator=random).tolist()
-        crops = [self._crop(self.items[i], *draw) for i, draw in zip(chosen, draws, strict=True)]
+        crops = [self._crop(self.items[i], parts, *d) for i, d in zip(chosen, draws, strict=True)]
         stacks = (np.stack(part, dtype=np.float32) for part in zip(*crops, strict=True))
-        high, *low = (torch.from_numpy(stack) * self.manifest.unit for stack in stacks)
-        scale, pan = self.manifest.scale, None
-        if low:
-            pixels = low[0]
-        elif self.manifest.kind == "images":
-            pixels = simulate.reduce_bicubic(high, scale)
+        high, *measured = (torch.from_numpy(stack) * manifest.unit for stack in stacks)
+        if measured:
+            pixels, pan = measured[0], measured[1] if guided else None
+        elif manifest.kind == "images":
+            pixels, pan = simulate.reduce_bicubic(high, manifest.scale), None
         else:
             high *= (0.12 * torch.randn(count, 4, 1, 1, generator=random)).exp()
             pixels, pan = simulate.random_sensor(count, random).observe(high, random)
             pan = simulate.displace_clouds(pan, random) if guided else None
-        return Batch(pixels, pan, trim(high, MARGIN * scale))
+        return Batch(pixels, pan, trim(high, MARGIN * manifest.scale))
 
-    def _crop(self, item: Item, down: float, across: float, *turns: float) -> list[np.ndarray]:
-        scale, side = self.manifest.scale, self.side
-        step = scale if self.manifest.kind == "pairs" else 1
-        top = int(down * ((item.height - side * scale) // step + 1))
-        left = int(across * ((item.width - side * scale) // step + 1))
-        high = self.load(item)[:, top * step :, left * step :][:, : side * scale, : side * scale]
-        parts = [high]
-        if self.manifest.kind == "pairs":
-            parts.append(self.load(item, "low")[:, top : top + side, left : left + side])
-        for axis, turn in zip((1, 2), turns, strict=False):
-            if turn < 0.5:
-                parts = [np.flip(part, axis) for part in parts]
-                if len(parts) > 1:
-                    # Mirroring reverses the pair's half-pixel phase. What wraps round is trimmed.
-                    parts[0] = np.roll(parts[0], -1, axis)
-        return [part.swapaxes(1, 2) for part in parts] if turns[2] < 0.5 else parts
+    def _crop(
+        self, item: Item, parts: tuple[Part, ...], down: float, across: float, *turns: float
+    ) -> list[np.ndarray]:
+        """`down` and `across` place the patch. Each of `turns` under a half mirrors it once."""
+        scale, is_pair = self.manifest.scale, "low" in parts
+        step = scale if is_pair else 1
+        top = int(down * ((item.height - self.side * scale) // step + 1)) * step
+        left = int(across * ((item.width - self.side * scale) // step + 1)) * step
+        crops = []
+        for part in parts:
+            factor = {"high": scale, "low": 1, "pan": 2}[part]
+            crop = self.load(item, part)[:, top * factor // scale :, left * factor // scale :]
+            crop = crop[:, : self.side * factor, : self.side * factor]
+            for axis in (axis for axis in (1, 2) if turns[axis - 1] < 0.5):
+                crop = np.flip(crop, axis)
+                if is_pair and factor > 1:
+                    # Mirroring reverses a finer grid's half-pixel phase; the rim is trimmed later.
+                    crop = np.roll(crop, -1, axis)
+            crops.append(crop.swapaxes(1, 2) if turns[2] < 0.5 else crop)
+        return crops
 
 
-def whole_images(dataset: Dataset, split: Split, multiple: int, limit: int) -> Iterator[Batch]:
-    """Items spread over a split, up to `limit` input pixels, under the sensor of the measure."""
-    manifest, items = dataset.manifest, dataset.items(split)
-    scale = manifest.scale
-    total = sum(item.height * item.width for item in items) // scale**2
-    for index, item in enumerate(items[:: 1 + total // limit]):
-        rows, columns = item.height // scale, item.width // scale
-        high = torch.from_numpy(dataset.load(item).astype(np.float32))[None] * manifest.unit
-        high, pan = high[..., : rows * scale, : columns * scale], None
-        if manifest.kind == "pairs":
-            pixels = torch.from_numpy(dataset.load(item, "low").astype(np.float32))[None]
-            pixels *= manifest.unit
-        elif manifest.kind == "images":
-            pixels = simulate.reduce_bicubic(high, scale)
-        else:
-            pixels, pan = simulate.Sensor().observe(high, random_for(index))
-        pads = [MARGIN, MARGIN + -columns % multiple, MARGIN, MARGIN + -rows % multiple]
-        if pan is not None:
-            pan = functional.pad(pan, [2 * pad for pad in pads], mode="replicate")
-        yield Batch(functional.pad(pixels, pads, mode="replicate"), pan, high)
+class Teacher:
+    """A trained model whose output stands in for most of the target, and so lowers gradient noise.
+
+    Each step shows it the batch in one of eight orientations. Their mean is better than any one,
+    so a model can learn even from a copy of itself.
+    """
+
+    def __init__(self, name: str, device: torch.device, precision: torch.dtype) -> None:
+        self.model = load_network(shipped_weights(name)).for_inference(device, precision)
+
+    @torch.no_grad()
+    def target(self, batch: Batch, orientation: int) -> Tensor:
+        axes = [axis for axis, bit in ((-2, 1), (-1, 2)) if orientation & bit]
+
+        def turned(image: Tensor, is_fine: bool = True) -> Tensor:
+            # Mirroring reverses the half-pixel phase of finer grids. What wraps round is trimmed.
+            return (
+                image.flip(axes).roll([-1] * len(axes), axes)
+                if is_fine and axes
+                else image.flip(axes)
+            )
+
+        def transposed(image: Tensor) -> Tensor:
+            return image.mT if orientation & 4 else image
+
+        pan = None if batch.pan is None else turned(transposed(batch.pan))
+        result = self.model(turned(transposed(batch.pixels), is_fine=False), pan)
+        return batch.target.lerp(transposed(turned(result)), _TEACHER_SHARE)

@@ -1,5 +1,6 @@
-"""The thresholds of PCFI's classifier, from training data."""
+"""What trained weights take from the training data: routing thresholds, and 8-bit ranges."""
 
+import copy
 from collections.abc import Sequence
 from itertools import combinations
 
@@ -7,19 +8,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rsisr.nets import onednn
+from rsisr.nets.catalog import Peaks
+from rsisr.nets.fast import FastBody
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
 from rsisr.nets.pcfi.classifier import classify
 from rsisr.nets.recipe import ROUTES, PcfiShape
 from rsisr.nets.wrapper import Upscaler
-from rsisr.training.batches import Batch
+from rsisr.training.batches import Batch, Sampler, random_for
+from rsisr.training.validation import ValidationSet, gains
 
 _COST_BUDGET = 0.6  # of running every patch at full depth
 _QUANTILES = torch.linspace(0.2, 0.9, 15)  # no class is left empty, and calm water is smooth
+_PEAK_BATCHES = 16
+_MOST_LOSS_DB = 0.01  # that integers may cost
 
 
 @torch.no_grad()
-def calibrate(model: Upscaler, images: Sequence[Batch]) -> None:
+def fit_thresholds(model: Upscaler, images: Sequence[Batch]) -> None:
+    """Set the variances at which PCFI's classifier changes route."""
     classifier, shape = model.classifier, model.recipe.network
     assert classifier and isinstance(shape, PcfiShape)
     found = [classifier.variances(trim(image.pixels, MARGIN))[:, 0] for image in images]
@@ -59,3 +67,37 @@ def _errors(model: Upscaler, image: Batch, patches: torch.Size) -> Tensor:
         )
         errors.append(functional.adaptive_avg_pool2d(whole, (patches[0], patches[1])).flatten())
     return torch.stack(errors) / (errors[-1].sum() + 1e-30)
+
+
+@torch.no_grad()
+def find_peaks(model: Upscaler, sampler: Sampler, images: ValidationSet) -> Peaks:
+    """Empty for a model on which integers cannot run, or cost accuracy on validation."""
+    body = model.body
+    if not (isinstance(body, FastBody) and body.halo > 1 and model.recipe.wrapper):
+        return []
+    if not onednn.has_integers():
+        return []
+    body.peaks = [_peaks_of(model, body, sampler, mode) for mode in range(len(body.chains))]
+    exact, rounded = (
+        gains(
+            copy.deepcopy(model).for_inference(torch.device("cpu"), torch.float32, integers), images
+        )
+        for integers in (False, True)
+    )
+    return body.peaks if all(exact[key] - rounded[key] < _MOST_LOSS_DB for key in exact) else []
+
+
+def _peaks_of(model: Upscaler, body: FastBody, sampler: Sampler, mode: int) -> list[list[float]]:
+    seen: list[torch.Tensor] = []
+    hooks = [
+        layer.register_forward_hook(lambda _, __, values: seen.append(values.amax((0, 2, 3))))
+        for layer in body.chains[mode].children()
+        if isinstance(layer, torch.nn.ReLU)
+    ]
+    for index in range(_PEAK_BATCHES):
+        batch = sampler.draw(8, bool(mode), random_for(index))
+        model(batch.pixels, batch.pan)
+    for hook in hooks:
+        hook.remove()
+    peaks = torch.stack(seen).unflatten(0, (_PEAK_BATCHES, -1)).amax(0)[:-1]
+    return [[float(f"{peak:.3g}") for peak in layer] for layer in peaks.tolist()]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from msgspec.structs import replace
 
-from rsisr.dataset.store import Manifest
+from rsisr.dataset.store import Dataset, Manifest
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
 from rsisr.nets.recipe import FastShape, Losses, Recipe
@@ -48,7 +48,7 @@ class Request(NamedTuple):
         return replace(recipe, training=plan)
 
 
-def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
+def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
     """The recipe of a new run, and the weights that it fine-tunes, if any."""
     init = request.init
     named = None if init in (None, FROM_SCRATCH) else _weights_file(str(init))
@@ -56,15 +56,18 @@ def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
         recipe = read_header(named).recipe
     else:
         recipe = find_recipe(request.model or DEFAULT_MODEL)
-    recipe = _fitted_to_data(request.applied_to(recipe), manifest)
+    recipe = _fitted_to_data(request.applied_to(recipe), dataset.manifest)
     if named and not _fits(named, recipe, may_widen=True):
         raise TrainingError(
             init,
-            "these weights have another network, bands, scale or pan band than this run",
+            "these weights have another network, bands or scale than this run",
             f"name their model, or pass --init {FROM_SCRATCH}",
         )
     if init is None and recipe.network:
         named = next((p for p in map(shipped_weights, model_names()) if _fits(p, recipe)), None)
+    has_pan = dataset.manifest.kind == "simulated" or bool(dataset.items("train", "pan"))
+    # Fine-tuning keeps the modes of its starting weights, whatever the data has.
+    recipe = replace(recipe, pan=read_header(named).recipe.pan if named else recipe.pan and has_pan)
     if named:
         # Trained weights need no growth, no teacher but themselves, and a gentler rate.
         rate = recipe.training.learning_rate
@@ -72,6 +75,9 @@ def fresh(request: Request, manifest: Manifest) -> tuple[Recipe, Path | None]:
         rate = min(rate, _FINE_TUNING_RATE) if is_stock else rate
         teacher = recipe.name if recipe.training.teacher == recipe.name else None
         plan = replace(recipe.training, growth=(), teacher=teacher, learning_rate=rate)
+        if isinstance(recipe.network, FastShape) and not (has_pan or plan.refit_linear):
+            # Its modes share no weights, so the pan mode can stay exactly as it is.
+            plan = replace(plan, pan_share=0.0)
         recipe = replace(recipe, training=plan)
     return recipe, named
 
@@ -95,7 +101,7 @@ def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Pr
 
 
 def _fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
-    """The dataset decides the bands and the scale. Only simulated Landsat has a pan band."""
+    """The dataset decides the bands and the scale."""
     simulated = manifest.kind == "simulated"
     return replace(
         recipe,
@@ -103,7 +109,6 @@ def _fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
         scale=manifest.scale,
         phase=manifest.phase,
         metres=None if manifest.kind == "images" else recipe.metres,
-        pan=recipe.pan and simulated,
         training=replace(recipe.training, teacher=recipe.training.teacher if simulated else None),
     )
 
@@ -119,15 +124,14 @@ def _fits(weights: Path, wanted: Recipe, may_widen: bool = False) -> bool:
         widths = max(old.width, new.width), max(old.pan_width, new.pan_width)
         source = replace(source, network=FastShape(*widths, old.depth))
     fields = ("network", "bands", "scale", "phase", "wrapper", "linear")
-    same = all(getattr(source, field) == getattr(wanted, field) for field in fields)
-    return same and source.pan >= wanted.pan
+    return all(getattr(source, field) == getattr(wanted, field) for field in fields)
 
 
 def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: int) -> None:
     if weights:
         source = load_network(weights).state_dict()
         for name, values in model.state_dict().items():
-            # In a wider network, the old channels start deaf to the new ones.
+            # In a wider network, the weights from new channels to old ones start at 0.
             values[: len(source[name])] = 0
             values[tuple(map(slice, source[name].shape))] = source[name]
     recipe = model.recipe

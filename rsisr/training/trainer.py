@@ -1,26 +1,22 @@
 """One step of training, and validation."""
 
-from collections.abc import Sequence
 from statistics import fmean
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from rsisr.errors import TrainingError, UsageError
+from rsisr.errors import UsageError
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import ROUTES
 from rsisr.nets.vgg import load_vgg
 from rsisr.nets.wrapper import Upscaler
-from rsisr.training.adversary import Adversary, in_units_of_detail
-from rsisr.training.batches import Batch, Sampler, random_for
-from rsisr.training.losses import PIXEL_LOSSES
+from rsisr.training.batches import Batch, Sampler, Teacher, random_for
+from rsisr.training.losses import PIXEL_LOSSES, Adversary, in_units_of_detail, perceptual_distance
 from rsisr.training.optimizers import depth_share, learning_rate, make_optimizer
-from rsisr.training.perceptual import perceptual_distance
 from rsisr.training.ranks import Ranks
-from rsisr.training.teacher import Teacher
-from rsisr.training.validation import gains, predict
+from rsisr.training.validation import ValidationSet, gains, predict
 
 
 class Trainer:
@@ -29,7 +25,9 @@ class Trainer:
         self.plan = plan = model.recipe.training
         if plan.batch_size % ranks.count:
             raise UsageError(
-                f"--batch-size {plan.batch_size}", f"use a multiple of {ranks.count} ranks"
+                f"--batch-size {plan.batch_size}",
+                f"cannot be shared by {ranks.count} ranks",
+                "use a multiple of that",
             )
         self.learned = [weight for weight in model.parameters() if weight.requires_grad]
         self.optimizer = make_optimizer(self.learned or model.parameters(), plan)
@@ -41,8 +39,8 @@ class Trainer:
             self.parts["discriminator"] = self.adversary.network
             self.parts["discriminator_optimizer"] = self.adversary.optimizer
 
-    def step(self, step: int) -> dict[str, float]:
-        """Learn from one batch, and return each loss term."""
+    def step(self, step: int) -> dict[str, float] | None:
+        """Learn from one batch, and return each loss term; None if they are not finite."""
         model, plan = self.model, self.plan
         assert model.body
         model.body.depth_share = depth_share(plan, step)
@@ -63,7 +61,7 @@ class Trainer:
         norm = nn.utils.get_total_norm([w.grad for w in self.learned if w.grad is not None])
         values = self.ranks.mean(torch.stack([norm, *terms.values()]).detach())
         if not values.isfinite().all():
-            raise TrainingError(None, f"the loss is not finite at step {step + 1}")
+            return None
         self.optimizer.param_groups[0]["lr"] = learning_rate(plan, step)
         self.optimizer.step()
         if self.adversary:
@@ -71,7 +69,7 @@ class Trainer:
         return dict(zip(terms, values[1:].tolist(), strict=True))
 
     @torch.no_grad()
-    def validate(self, images: Sequence[Batch]) -> tuple[dict[str, float], float | None]:
+    def validate(self, images: ValidationSet) -> tuple[dict[str, float], float | None]:
         """Gains over cubic in dB, and the merit by which the best weights are chosen.
 
         That is the mean gain or, with a perceptual loss, the loss to the target. Adversarial
@@ -80,7 +78,7 @@ class Trainer:
         scores = gains(self.model, images)
         merit = fmean(scores.values())
         if self.vgg:
-            terms = [self._reference_terms(predict(self.model, i, False), i.target) for i in images]
+            terms = [self._reference_terms(predict(self.model, i), i.target) for i in images["val"]]
             scores["val_perceptual"] = fmean(float(each["perceptual"]) for each in terms)
             merit = -fmean(float(self._total(each)) for each in terms)
         return scores, None if self.adversary else merit

@@ -7,7 +7,7 @@ from rsisr.errors import InputError
 
 
 def stored(folder, array, **fields):
-    item = describe_item("a", "train", "shard", array)
+    item = describe_item("a", "train", "shard", {"high": array})
     (folder / "shard").write_bytes(encode_shard({"a/high": array}))
     manifest = Manifest("images", len(array), 2, 1.0, "", [item], **fields)
     (folder / MANIFEST).write_bytes(msgspec.json.encode(manifest))
@@ -24,7 +24,7 @@ def test_arrays_come_back_exactly(tmp_path, dtype):
 def test_refuses_a_missing_newer_or_damaged_dataset(tmp_path):
     with pytest.raises(InputError, match="not a whole dataset"):
         Dataset(tmp_path)
-    stored(tmp_path, np.ones((1, 4, 4), np.uint8), format_version=2)
+    stored(tmp_path, np.ones((1, 4, 4), np.uint8), format_version=3)
     with pytest.raises(InputError, match="upgrade rsisr"):
         Dataset(tmp_path)
     item = stored(tmp_path, np.ones((1, 4, 4), np.uint8))

@@ -20,7 +20,7 @@ from rsisr.nets.catalog import Header, shipped_weights
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.weights import encode_weights, load_network
 from rsisr.nets.wrapper import Upscaler
-from rsisr.training.batches import whole_images
+from rsisr.training.validation import whole_images
 
 HOSTILE = "<img src=x onerror=alert(1)>[bold]$title"
 
@@ -34,7 +34,14 @@ def write_dataset(folder, kind="simulated", bands=4, scale=3):
         if kind == "pairs":
             low = Sensor().observe(torch.from_numpy(fine)[None], torch.Generator().manual_seed(0))
             arrays[f"{name}/low"] = np.rint(low.pixels[0].numpy() * 1e4).astype(np.uint16)
-        items.append(describe_item(name, split, "shard", high))
+        items.append(
+            describe_item(
+                name,
+                split,
+                "shard",
+                {p: arrays[f"{name}/{p}"] for p in ("high", "low") if f"{name}/{p}" in arrays},
+            )
+        )
     folder.mkdir()
     (folder / "shard").write_bytes(encode_shard(arrays))
     manifest = Manifest(kind, bands, scale, 1e-4, "", items)
@@ -57,7 +64,7 @@ def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):
     scores = evaluate(simulated).scores
     assert list(scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
     model = load_network(shipped_weights("fast")).eval()
-    images = list(whole_images(Dataset(simulated), "test", 1, 10**9))
+    images = list(whole_images(Dataset(simulated), "test", 1, 10**9, True))
     for method, guided in ("fast", False), ("fast + pan", True):
         gains = []
         for pixels, pan, target in images:

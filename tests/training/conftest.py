@@ -21,7 +21,7 @@ discriminator_width = 4
 """
 
 
-def write_dataset(folder, kind="simulated", bands=4, scale=3):
+def write_dataset(folder, kind="simulated", bands=4, scale=3, pan=False):
     folder.mkdir()
     arrays, items = {}, []
     for seed, split in enumerate(["train", "train", "val"]):
@@ -31,11 +31,15 @@ def write_dataset(folder, kind="simulated", bands=4, scale=3):
         y, x = random.uniform(0, 40 * scale, (2, 30, 1, 1))
         fields = np.hypot(rows - y, columns - x).argmin(0)
         high = random.uniform(0.02, 0.4, (bands, 30)).astype("float32")[:, fields]
-        arrays[f"{seed}/high"] = high
+        parts = {"high": high}
         if kind == "pairs":
-            seen = Sensor(noise=0).observe(torch.from_numpy(high)[None], torch.Generator())
-            arrays[f"{seed}/low"] = seen.pixels[0].numpy()
-        items.append(store.describe_item(str(seed), split, "shard.safetensors", high))
+            sensor = Sensor(noise=0, pan_noise=0)
+            seen = sensor.observe(torch.from_numpy(high)[None], torch.Generator())
+            parts["low"] = seen.pixels[0].numpy()
+            if pan and seed:
+                parts["pan"] = seen.pan[0].numpy()
+        arrays |= {f"{seed}/{part}": array for part, array in parts.items()}
+        items.append(store.describe_item(str(seed), split, "shard.safetensors", parts))
     (folder / "shard.safetensors").write_bytes(store.encode_shard(arrays))
     manifest = store.Manifest(kind, bands, scale, 1.0, "generated", items)
     (folder / store.MANIFEST).write_bytes(msgspec.json.encode(manifest))
@@ -44,7 +48,7 @@ def write_dataset(folder, kind="simulated", bands=4, scale=3):
 
 @pytest.fixture
 def dataset(tmp_path):
-    return lambda *kind, **shape: write_dataset(tmp_path / "data", *kind, **shape)
+    return lambda *kind, name="data", **shape: write_dataset(tmp_path / name, *kind, **shape)
 
 
 @pytest.fixture

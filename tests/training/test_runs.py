@@ -102,6 +102,40 @@ def test_the_shipped_weights_are_the_default_start(tmp_path, dataset):
         train(data, tmp_path / "other", model="pcfi", init="fast")
 
 
+def test_pairs_without_pan_leave_the_pan_mode_of_fast_as_it_was(tmp_path, dataset):
+    best = train(dataset("pairs"), tmp_path / "run", steps=3, batch_size=2)
+    first, last = log_of(best.parent)
+    assert last["val_pan"] == first["val_pan"] > first["val"] != last["val"]
+    assert read_header(best).recipe.pan
+
+
+@pytest.mark.parametrize("pan", [False, True])
+def test_pairs_train_the_pan_mode_of_a_shared_network(tmp_path, dataset, recipe, pan):
+    model = recipe(NGSTGAN, top="linear = false")
+    start = train(dataset(name="simulated"), tmp_path / "start", model=model, steps=1)
+    best = train(dataset("pairs", pan=pan), tmp_path / "run", init=start, model=model, steps=10)
+    first, last = log_of(best.parent)
+    assert last["val_pan"] > first["val_pan"] + 0.01
+
+
+def test_weights_that_gain_in_one_mode_at_the_others_cost_are_not_the_best(
+    tmp_path, dataset, recipe, monkeypatch
+):
+    scores = iter([(1, 4), (1.2, 4), (3, 3.8)])
+
+    def scripted(*_):
+        return dict(zip(("val", "val_pan"), next(scores), strict=True))
+
+    monkeypatch.setattr("rsisr.training.trainer.gains", scripted)
+    assert read_header(train(dataset(), tmp_path / "run", model=recipe(), steps=20)).steps == 10
+
+
+def test_a_run_leaves_the_callers_torch_settings(tmp_path, dataset, recipe):
+    before = torch.get_num_threads(), torch.get_rng_state().tolist()
+    train(dataset(), tmp_path / "run", model=recipe(), steps=1, threads=before[0] + 1)
+    assert (torch.get_num_threads(), torch.get_rng_state().tolist()) == before
+
+
 def test_a_diverging_run_stops_and_keeps_its_last_good_weights(tmp_path, dataset, recipe):
     with pytest.raises(TrainingError, match="diverged"):
         train(dataset(), tmp_path / "run", model=recipe(training="learning_rate = 1e4"))
