@@ -30,7 +30,7 @@ def write_dataset(folder, kind="simulated", bands=4, scale=3):
     pieces = ("a", "train", 180), ("b", "train", 180), ("c", "test", 96), (HOSTILE, "test", 72)
     for seed, (name, split, side) in enumerate(pieces):
         fine = landscape(side, side, seed).astype(np.float32)
-        arrays[f"{name}/high"] = high = np.rint(fine[:bands] * 1e4).astype(np.uint16)
+        arrays[f"{name}/high"] = np.rint(fine[:bands] * 1e4).astype(np.uint16)
         if kind == "pairs":
             low = Sensor().observe(torch.from_numpy(fine)[None], torch.Generator().manual_seed(0))
             arrays[f"{name}/low"] = np.rint(low.pixels[0].numpy() * 1e4).astype(np.uint16)
