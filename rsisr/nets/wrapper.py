@@ -68,11 +68,7 @@ class Upscaler(nn.Module):
         recipe, stack, mode = self.recipe, _stack(pixels, pan), int(pan is not None)
         if not recipe.wrapper:
             return self._deep(trim(stack, MARGIN), None, mode, routes).float()
-        kernel = self.filters[mode].clone()
-        kernel[:, : recipe.bands] += linear.cubic_kernel(
-            recipe.bands, recipe.scale, self.phase, stack.device
-        )
-        subpixels = linear.convolve(stack, kernel, recipe.bands)
+        subpixels = linear.convolve(stack, self.kernel(pan is not None), recipe.bands)
         if not self.body:
             return subpixels
         subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
@@ -80,6 +76,13 @@ class Upscaler(nn.Module):
         return (
             subpixels if self.training else ringing.lift_dark_rims(subpixels, pixels, recipe.scale)
         )
+
+    def kernel(self, has_pan: bool) -> Tensor:
+        """Cubic and the linear filter together: [bands × scale², channels, 5, 5]."""
+        kernel: Tensor = self.filters[int(has_pan)].clone()
+        bands, scale = self.recipe.bands, self.recipe.scale
+        kernel[:, :bands] += linear.cubic_kernel(bands, scale, self.phase, kernel.device)
+        return kernel
 
     def route(self, reflectance: Tensor, forced: int | None = None) -> Tensor | None:
         """Each patch's index into the recipe's routes, for a network that has any."""

@@ -1,0 +1,147 @@
+"""What the stages share: sub-pixels, high-pass detail, and the local regression between bands."""
+
+from functools import cache, lru_cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rsisr.nets import kernels
+from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
+
+SCALE, SUBPIXELS = 3, 9
+CONTEXT = 14  # input pixels beyond a model's result from which the regression draws
+NOISE_FLOOR = 3e-4  # reflectance
+
+_GAUSSIAN = [0.054, 0.244, 0.404, 0.244, 0.054]  # σ = 1 pixel
+# The regression's window, in cells of 2 × 2 pixels: a narrow Gaussian and a share of a wide tent.
+_NARROW, _WIDE, _WIDE_SHARE = 0.7, 7, 0.15
+_RIDGE = 0.01
+
+
+def to_subpixels(image: Tensor) -> Tensor:
+    batch, bands, rows, columns = image.shape
+    blocks = image.reshape(batch, bands, rows // SCALE, SCALE, columns // SCALE, SCALE)
+    return blocks.permute(0, 1, 3, 5, 2, 4).contiguous().flatten(2, 3)
+
+
+def to_image(subpixels: Tensor) -> Tensor:
+    """With the bands last in memory, as a model's result is."""
+    batch, bands, _, rows, columns = subpixels.shape
+    blocks = subpixels.reshape(batch, bands, SCALE, SCALE, rows, columns).permute(0, 4, 2, 5, 3, 1)
+    return blocks.reshape(batch, rows * SCALE, columns * SCALE, bands).permute(0, 3, 1, 2)
+
+
+def cut_to(image: Tensor, like: Tensor, spare: int = 0) -> Tensor:
+    """The middle of `image` that `like` covers, and `spare` more pixels at each side."""
+    return kernels.trim(image, (image.shape[-1] - like.shape[-1]) // 2 - spare)
+
+
+def blurred(image: Tensor) -> Tensor:
+    return kernels.smooth(functional.pad(image, [2] * 4, mode="replicate"), _GAUSSIAN)
+
+
+def high_pass(image: Tensor) -> Tensor:
+    return image - blurred(image)
+
+
+def filtered(coarse: Tensor, kernel: Tensor, like: Tensor) -> Tensor:
+    """The sub-pixels that a 5 × 5 kernel makes of the part of `coarse` that `like` covers."""
+    found = functional.conv2d(cut_to(coarse, like, 2), kernel)
+    return found.view(len(found), -1, SUBPIXELS, *found.shape[-2:])
+
+
+def degraded(subpixels: Tensor) -> tuple[Tensor, Tensor]:
+    """Four bands as Landsat would measure them, and its 2 × 2 pan pixels as channels."""
+    seen = functional.conv2d(subpixels.flatten(1, 2), _sensor_kernel(subpixels.device), padding=1)
+    return seen[:, :4], seen[:, 4:]
+
+
+@cache
+@torch.inference_mode(False)
+def _sensor_kernel(device: torch.device) -> Tensor:
+    centres = torch.tensor([3.5, 5.0])  # among the nine sub-pixels of three pixels
+    bands = kernels.gaussian_sampler(centres[0], BLUR_METRES / 10, 9).view(3, 3)
+    pan = kernels.lanczos_sampler(centres, PAN_BLUR_METRES / 10, 9).view(2, 3, 3)
+    own = torch.einsum("bc,yi,xj->bcijyx", torch.eye(4), bands, bands)
+    mixed = torch.einsum("c,uyi,vxj->uvcijyx", torch.tensor(PAN_MIX), pan, pan)
+    return torch.cat([own, mixed.flatten(0, 1)]).flatten(1, 3).to(device)
+
+
+def regress(x: Tensor, y: Tensor, weight: Tensor, parity: tuple[int, int], group: int) -> Tensor:
+    """[batch, y's bands, x's bands, rows, columns]: each pixel's ridge regression of y on x.
+
+    It is solved on cells of 2 × 2 pixels, whose first is `parity` pixels before the corner. The
+    ridge of each `group` of x's bands follows their contrast.
+    """
+    count, (rows, columns) = x.shape[1], x.shape[-2:]
+    pads = parity[1], (columns + parity[1]) % 2, parity[0], (rows + parity[0]) % 2
+    weighted, both = functional.pad(x * weight, pads), functional.pad(torch.cat([x, y], 1), pads)
+    # Row i of the normal equations, from its diagonal on.
+    system = [_windowed(_cell_sums(weighted[:, i, None] * both[:, i:])) for i in range(count)]
+    for start in range(0, count, group):
+        diagonal = [row[:, 0] for row in system[start : start + group]]
+        shared = _RIDGE * torch.stack(diagonal).mean(0) + 1e-4
+        for entry in diagonal:
+            entry.mul_(1 + _RIDGE).add_(shared)
+    # Gaussian elimination on whole planes is far quicker than a solver's many small systems.
+    for i, row in enumerate(system):
+        for j in range(i + 1, count):
+            system[j].addcmul_(row[:, j - i :], row[:, j - i, None] / row[:, :1], value=-1)
+    solved: list[Tensor] = []
+    for i, row in reversed([*enumerate(system)]):
+        rest = row[:, count - i :]
+        for j, known in enumerate(solved, 1):
+            rest.addcmul_(row[:, j, None], known, value=-1)
+        solved.insert(0, rest / row[:, :1])
+    cells = torch.stack(solved, 2).flatten(1, 2)
+    gains = functional.interpolate(cells, scale_factor=2, mode="bilinear")
+    gains = gains[..., parity[0] : parity[0] + rows, parity[1] : parity[1] + columns]
+    return gains.unflatten(1, (-1, count))  # type: ignore[no-any-return]
+
+
+def _cell_sums(image: Tensor) -> Tensor:
+    rows = image[..., ::2, :] + image[..., 1::2, :]
+    return rows[..., ::2] + rows[..., 1::2]
+
+
+def _windowed(cells: Tensor) -> Tensor:
+    down, across = (_windows(side, cells.device) for side in cells.shape[-2:])
+    narrow, wide = (a @ (cells @ b) for a, b in zip(down, across, strict=True))
+    return narrow.add_(wide, alpha=_WIDE_SHARE)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _windows(side: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    places = torch.arange(side, device=device)
+    distance = (places[:, None] - places).abs()
+    narrow = (-0.5 * (distance.clamp_max(4) / _NARROW) ** 2).exp() * (distance < 4)
+    return narrow / (_NARROW * 2.5066), (_WIDE - distance).relu() / _WIDE**2
+
+
+def carried(gains: Tensor, detail: Tensor) -> Tensor:
+    """`regress`'s gains applied to [batch, x's bands, sub-pixels, rows, columns]."""
+    total = gains[:, :, 0, None] * detail[:, None, 0]
+    for band in range(1, detail.shape[1]):
+        total = total.addcmul_(gains[:, :, band, None], detail[:, None, band])
+    return total
+
+
+def robust_weight(x: Tensor, y: Tensor) -> Tensor:
+    """So that a cloud or a bright roof does not outweigh the fields around it."""
+    energy = sum(image.square().mean(1, keepdim=True) for image in (x, y))
+    return 1 / (blurred(torch.as_tensor(energy)) + 4 * NOISE_FLOOR**2)
+
+
+def trunk(inputs: int, width: int, dilations: tuple[int, ...]) -> nn.Sequential:
+    """A 1 × 1 convolution and some residual 3 × 3 ones."""
+    return nn.Sequential(nn.Conv2d(inputs, width, 1), *(_Block(width, d) for d in dilations))
+
+
+class _Block(nn.Conv2d):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__(width, width, 3, padding=dilation, dilation=dilation)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features).add_(features).relu_()
