@@ -1,41 +1,102 @@
-"""Finer rasters that lend a scene their detail."""
+"""Finer rasters that lend a scene their detail, and how much each counts at a pixel."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from rsisr.grids.arrays import Mask, Raster, Values
 from rsisr.grids.box import Box
-from rsisr.grids.resampling import read_filled
+from rsisr.grids.resampling import fill_gaps, read_filled
 from rsisr.nets import kernels
 
-_FADE = 2  # toward a hole, the guided result fades out over twice this many pixels
+_FADE = 2  # toward a hole, a guide fades out over twice this many pixels
+_FILL_REACH = 4
+# A guide this much brighter than the scene in blue and in red, in reflectance, has cloud or snow.
+_CLOUD_EXCESS = 0.15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Guide:
     """A raster that is registered to the scene: on its grid, refined and moved by half a pixel."""
 
     raster: Raster
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PanGuide(Guide):
     gain: float  # to the scene's units
+    offset: float = 0.0
 
     def read(self, box: Box, valid: Mask, halo: int) -> tuple[Values | None, Values | None]:
         """The pan band under `box`, in the scene's units, and its weight if it has holes there."""
         values, known = read_filled(self.raster, box.scaled(2), 2 * halo)
         holes = valid & ~(known[::2, ::2] | known[1::2, ::2] | known[::2, 1::2] | known[1::2, 1::2])
-        if not holes.any():
-            return values * self.gain, None
-        if not known.any():
+        if holes.any() and not known.any():
             return None, None
-        size = 2 * _FADE + 1
-        near = functional.max_pool2d(torch.from_numpy(holes)[None].float(), size + 2, 1, _FADE + 1)
-        # Averaged over valid pixels only, or the weight would rise again at the scene's edge.
-        counted = functional.pad(torch.from_numpy(valid)[None].float(), [_FADE] * 4)
-        lacking = kernels.smooth(functional.pad(near, [_FADE] * 4) * counted, [1] * size)
-        weight = 1 - lacking / kernels.smooth(counted, [1] * size).clamp_min(1)
-        return values * self.gain, weight.numpy()
+        return values * self.gain + self.offset, _faded(holes, valid) if holes.any() else None
+
+
+@dataclass(frozen=True, eq=False)
+class DateGuide(Guide):
+    """Sentinel-2 of another date: the core bands in reflectance, with flagged cloud as nodata.
+
+    The guides of one `slot` stand in for each other, in the order in which they are given.
+    """
+
+    slot: int
+
+
+class GuideWindow(NamedTuple):
+    guide: DateGuide
+    values: Values  # [bands, 3 × rows, 3 × columns], without gaps
+    weight: Values  # [1, rows, columns]
+
+
+def read_dates(
+    guides: Sequence[DateGuide], box: Box, valid: Mask, reflectance: Values | None
+) -> list[list[GuideWindow]]:
+    """For each slot that has any, its first guides that are clear somewhere under `box`."""
+    slots: dict[int, list[GuideWindow]] = {}
+    lacking: dict[int, Values] = {}
+    for guide in guides:
+        left = lacking.setdefault(guide.slot, np.ones((1, *box.shape), np.float32))
+        if not (left[0, valid] > 1e-3).any():
+            continue
+        values, known = guide.raster.read(box.scaled(3))
+        if not known.any():
+            continue
+        clear = _block_sums(known.view(np.uint8)) == 9
+        if reflectance is not None:
+            excess = values[0:3:2, ::3, ::3] - reflectance[0:3:2]
+            clear &= ~(excess > _CLOUD_EXCESS).all(0)
+        holes = valid & ~clear
+        weight = left * _faded(holes, valid) if holes.any() else left.copy()
+        if not weight[0, valid].any():
+            continue
+        if not known.all():
+            counts = _block_sums(known.view(np.uint8))
+            around = fill_gaps(_block_sums(values) / counts.clip(1), counts > 0, _FILL_REACH)
+            values = np.where(known, values, around.repeat(3, 1).repeat(3, 2))
+        slots.setdefault(guide.slot, []).append(GuideWindow(guide, values, weight))
+        left -= weight
+    return [slots[slot] for slot in sorted(slots)]
+
+
+def _block_sums(image: Values) -> Values:
+    rows = image[..., ::3, :] + image[..., 1::3, :] + image[..., 2::3, :]
+    return rows[..., ::3] + rows[..., 1::3] + rows[..., 2::3]
+
+
+def _faded(holes: Mask, valid: Mask) -> Values:
+    """[1, rows, columns]: 0 in and beside the holes, and rising to 1 away from them."""
+    size = 2 * _FADE + 1
+    padded = functional.pad(torch.from_numpy(holes)[None].float(), [_FADE + 1] * 4)
+    near = kernels.smooth(padded, [1] * (size + 2)).clamp_max_(1)
+    # Averaged over valid pixels only, or the weight would rise again at the scene's edge.
+    counted = functional.pad(torch.from_numpy(valid)[None].float(), [_FADE] * 4)
+    lacking = kernels.smooth(functional.pad(near, [_FADE] * 4) * counted, [1] * size)
+    return (1 - lacking / kernels.smooth(counted, [1] * size).clamp_min(1)).numpy()

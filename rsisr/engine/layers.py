@@ -20,10 +20,10 @@ from rsisr.writers.spec import Pixels, RasterSpec, as_records
 class Prediction:
     """What the stages have made of one tile so far."""
 
-    # [bands, rows, columns] in the input's units: the scene's bands, and then its further ones.
-    image: Tensor
+    image: Tensor  # [rows, height, width] in the input's units
     # By name. Classes are arrays of input pixels, and anything else is shaped like the image.
     layers: dict[str, Any] = field(default_factory=dict)
+    reliance: Tensor | None = None  # of each core band on other dates, from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,18 @@ class Encoding:
             scales=(unit,) * count,
             offsets=(0.0,) * count,
             conversion=conversion,
+        )
+
+    def of_errors(self) -> Self:
+        """For the sizes of these values' errors, to which no offset applies."""
+        kind, nodata = ("uint16", 0.0) if self.dtype.itemsize == 2 else ("float32", float("nan"))
+        zeros = self.conversion and (0.0,) * len(self.conversion[0])
+        return replace(
+            self,
+            dtype=np.dtype(kind),
+            nodata=nodata,
+            offsets=self.offsets and (0.0,) * len(self.offsets),
+            conversion=(self.conversion[0], zeros) if self.conversion and zeros else None,
         )
 
     def encode(self, values: Tensor) -> Tensor:

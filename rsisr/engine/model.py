@@ -14,7 +14,9 @@ from rsisr.errors import ModelError
 from rsisr.nets import onednn
 from rsisr.nets.hardware import choose_device, choose_precision
 from rsisr.nets.integer import IntegerChain
-from rsisr.nets.weights import load_network
+from rsisr.nets.weights import load_network, load_stages, shipped_stages
+from rsisr.nets.stages import Stages
+from functools import cached_property
 from rsisr.nets.wrapper import Upscaler
 
 _GPU_BATCH = 8
@@ -24,7 +26,14 @@ _Found = TypeVar("_Found")
 
 
 class Model:
-    def __init__(self, network: Upscaler, device: str = "auto", precision: str = "auto") -> None:
+    def __init__(
+        self,
+        network: Upscaler,
+        device: str = "auto",
+        precision: str = "auto",
+        stages: Stages | None = None,
+    ) -> None:
+        self._stages = stages
         self.device = choose_device(device)
         self.on_gpu = self.device.type == "cuda"
         integers = precision == "auto" and not self.on_gpu and onednn.has_integers()
@@ -43,7 +52,12 @@ class Model:
 
     @classmethod
     def load(cls, weights: Path, device: str = "auto", precision: str = "auto") -> Self:
-        return cls(load_network(weights), device, precision)
+        return cls(load_network(weights), device, precision, load_stages(weights))
+
+    @cached_property
+    def stages(self) -> Stages:
+        """The weights' own, or else the shipped ones."""
+        return (self._stages or shipped_stages()).eval().requires_grad_(False).to(self.device)
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch.nn import functional
 
 from rsisr.arguments import OnProgress, no_progress
 from rsisr.engine import stages
-from rsisr.engine.guides import Guide, PanGuide
+from rsisr.engine.guides import DateGuide, Guide
 from rsisr.engine.layers import (
     BandLayer,
     ClassLayer,
@@ -23,17 +24,17 @@ from rsisr.engine.layers import (
     Prediction,
 )
 from rsisr.engine.model import Model
-from rsisr.engine.stages import TileInput
+from rsisr.engine.inputs import TileInput, TileReader
 from rsisr.engine.tiles import Piece, Placement, Tile
 from rsisr.grids.arrays import Mask, enclosing
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.tiles import occupied_part, plan_tiles
-from rsisr.nets import ringing
+from rsisr.nets import kernels, ringing
 from rsisr.nets.hardware import own_settings, usable_cores, use_threads
 from rsisr.nets.linear import MARGIN
 from rsisr.readers import Scene
-from rsisr.writers.sinks import IMAGE, QA, ROUTES, ArraySink, Sink
+from rsisr.writers.sinks import IMAGE, QA, ROUTES, UNCERTAINTY, ArraySink, Sink
 
 if TYPE_CHECKING:
     from rsisr.grids.area import Area
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 # Whole tiles on separate cores scale better than one tile on many; past this, memory costs more.
 _MOST_WORKERS = 8
 _CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached
+# Input pixels of further halo, for the stages after a model that has little or none to spare.
+_STAGE_REACH, _GUIDE_REACH = 9, 4
 _NO_ROUTE = 255
 _ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
 
@@ -64,9 +67,14 @@ _DEFAULTS = Settings()
 @dataclass
 class Report:
     routes: Counter[str] = field(default_factory=Counter)  # patches with a valid pixel
+    # Valid input pixels: all of them, and those that each guide of another date covers.
+    pixels: int = 0
+    guided: Counter[DateGuide] = field(default_factory=Counter)
 
     def __iadd__(self, other: "Report") -> "Report":
         self.routes += other.routes
+        self.guided += other.guided
+        self.pixels += other.pixels
         return self
 
 
@@ -87,8 +95,8 @@ def run(
         (tile, {name: sink for name, sink in sinks.items() if tile.number in pending[name]})
         for tile in job.tiles
     ]
-    # A resumed run classifies its finished tiles again, for the count.
-    todo = [(tile, waiting) for tile, waiting in todo if waiting or ROUTES in job.layers]
+    # A resumed run reads its finished tiles again, if the report counts anything in them.
+    todo = [(tile, waiting) for tile, waiting in todo if waiting or model.recipe.routes or job.reader.dates]
     size = settings.batch_size or model.default_batch
     batches = [todo[start : start + size] for start in range(0, len(todo), size)]
     threads = settings.threads or usable_cores()
@@ -148,18 +156,21 @@ class _Run:
     ) -> None:
         self.scene, self.model, self.grid, self.settings = scene, model, grid, settings
         network, recipe = model.network, model.recipe
-        self.pan = next((guide for guide in guides if isinstance(guide, PanGuide)), None)
+        self.reader = reader = TileReader(scene, guides)
         self.placement = Placement(settings.position or scene.grid, grid, recipe)
-        self.halo = network.halo(self.placement.spare)
+        spare = self.placement.spare + _GUIDE_REACH * bool(reader.dates)
+        self.halo = network.halo(spare if recipe.sharpens else spare + _STAGE_REACH)
         size = -(-(settings.tile_size or recipe.tile_size) // network.multiple) * network.multiple
         self.tiles = self.placement.tiles(plan_tiles(scene.grid, size, network.multiple))
         route = recipe.routes.index(settings.route) if settings.route else None
-        self.upscale, self.rows = stages.Upscaling(scene, model, route), scene.written_rows
-        self.count = sum(part.band_count for part in scene.parts)
+        self.upscale = stages.Upscaling(reader, model, route)
+        kinds = [stages.GuideFusion] * bool(reader.dates) + [stages.FurtherBands] * bool(scene.further)
+        self.stages = [kind(reader, model) for kind in kinds]
         # Cubic alone stays exactly what GDAL would give.
-        self.zero = self._zero() if recipe.metres and recipe.sharpens else None
+        self.zero = self._zero() if recipe.metres and (recipe.sharpens or reader.dates) else None
         self.image = BandLayer(scene, settings.encoding or Encoding.of(scene))
         self.layers: dict[str, BandLayer | ClassLayer] = {IMAGE: self.image}
+        self.layers[UNCERTAINTY] = BandLayer(scene, self.image.encoding.of_errors())
         if scene.qa:
             self.layers[QA] = ClassLayer("QA", scene.qa.dtype, scene.qa.nodata)
         if recipe.routes:
@@ -168,8 +179,9 @@ class _Run:
 
     def _zero(self) -> Tensor:
         """The least value of each band that is not negative reflectance."""
-        lines = self.scene.reflectance_lines or [(1.0, 0.0)] * self.count
-        zero = torch.tensor([-offset / scale for scale, offset in lines], dtype=torch.float64)
+        lines = self.scene.reflectance_lines
+        zeros = [-lines[row][1] / lines[row][0] if lines else 0 for row in self.reader.sources]
+        zero = torch.tensor(zeros, dtype=torch.float64)
         return (zero if self.scene.dtype.kind == "f" else zero.ceil()).float().to(self.model.device)
 
     @torch.inference_mode()
@@ -211,25 +223,36 @@ class _Run:
                 used &= under.scaled(step).moved(tile.core.top, tile.core.left)
             if used.is_empty:
                 return None
-        given = stages.read(scene, self.pan, used.padded(self.halo), self.halo)
+        given = self.reader.read(used.padded(self.halo), self.halo)
         return _Work(tile, piece, inside, valid, given, sinks)
 
     def _compute(self, works: Sequence[_Work]) -> list[dict[str, NDArray[Any]]]:
         """All that runs on the device. Bands come back placed and encoded, classes as they are."""
         found: list[dict[str, NDArray[Any]]] = []
-        needed = [work.given for work in works if IMAGE in work.sinks]
-        predictions = iter(self.upscale(needed))
-        for work in works:
-            if IMAGE not in work.sinks:
-                routes = self.upscale.classify(work.given)
-                found.append({} if routes is None else {ROUTES: routes})
+        needs_image = [bool(work.sinks.keys() & {IMAGE, UNCERTAINTY}) for work in works]
+        predictions = iter(self.upscale([w.given for w in compress(works, needs_image)]))
+        for work, is_needed in zip(works, needs_image, strict=True):
+            if not is_needed:
+                found.append(self.upscale.layers_alone(work.given))
                 continue
             prediction = next(predictions)
+            for stage in self.stages:
+                stage(work.given, prediction)
+            if UNCERTAINTY in work.sinks:
+                stages.ErrorEstimate(self.reader, self.model)(work.given, prediction)
+                prediction.layers[UNCERTAINTY] = self._placed_errors(work, prediction.layers[UNCERTAINTY])
             found.append(prediction.layers | {IMAGE: self._placed_image(work, prediction)})
         return found
 
+    def _placed_errors(self, work: _Work, sigma: Tensor) -> NDArray[Any]:
+        """Their logarithm is what is interpolated, so that they stay positive."""
+        rows, columns = np.subtract(self.placement.phase, self.model.network.phase)
+        logs = functional.pad(sigma.log(), [kernels.LANCZOS_REACH] * 4)
+        placed = self._placed(work, kernels.shift(logs, rows, columns)).exp()
+        return self.image.encoding.of_errors().encode(placed).cpu().numpy()
+
     def _placed_image(self, work: _Work, prediction: Prediction) -> NDArray[Any]:
-        pixels, placement = self.model.tensor(work.given.pixels), self.placement
+        pixels, placement = self.model.tensor(work.given.shown), self.placement
         phases = self.model.network.phase, placement.phase
         image = stages.rephased(prediction.image, pixels, *phases, self.settings.strength)
         if self.zero is not None:
@@ -241,10 +264,10 @@ class _Run:
             floor = ringing.floor_of(pixels, zero).cpu().numpy()
             placed = placed.maximum(self._picked(work, floor, work.given.box.padded(-MARGIN)))
         if work.given.saturated is not None:
-            kept = self._picked(work, work.given.saturated, work.given.box)
+            kept = self._picked(work, work.given.saturated, work.given.context)
             placed = torch.where(kept.isnan(), placed, kept)
-        if self.rows != list(range(self.count)):
-            placed = placed.permute(1, 2, 0)[..., self.rows].permute(2, 0, 1)
+        if (rows := self.reader.written) != list(range(len(placed))):
+            placed = placed.permute(1, 2, 0)[..., rows].permute(2, 0, 1)
         return self.image.encoding.encode(placed).cpu().numpy()
 
     def _placed(self, work: _Work, image: Tensor) -> Tensor:
@@ -260,15 +283,19 @@ class _Run:
         return self.model.tensor(work.piece.pick(_on_core(values, held, work.tile.core)))
 
     def _write(self, work: _Work, layers: Mapping[str, NDArray[Any]]) -> Report:
-        tile, given, report = work.tile, work.given, Report()
+        tile, given, used = work.tile, work.given, work.given.box.padded(-self.halo)
+        inner = used.within(tile.core)
+        report = Report(pixels=int(work.valid[inner].sum()))
+        for window in (window for slot in given.dates for window in slot):
+            weight = window.weight[0][used.within(given.context)]
+            report.guided[window.guide] = round(float(weight[work.valid[inner]].sum()))
         for name, values in layers.items():
             layer, valid = self.layers[name], work.valid
             if isinstance(layer, ClassLayer):
                 values = _on_core(values, given.box.padded(-MARGIN), tile.core)
-                used = given.box.padded(-self.halo).within(tile.core)
-                report.routes += self._count(values[used], valid[used], layer.legend)
+                report.routes += self._count(values[inner], valid[inner], layer.legend)
             elif self.scene.further:
-                valid = valid & _on_core(given.valid[self.rows], given.box, tile.core)
+                valid = valid & _on_core(given.valid[self.reader.written], given.context, tile.core)
             else:
                 valid = valid[None]
             if name in work.sinks:

@@ -1,94 +1,34 @@
 """What happens to a tile between reading and placing. No stage knows another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rsisr.bands import CORE_BANDS, Band
-from rsisr.engine.guides import PanGuide
+from rsisr.engine.inputs import TileInput, TileReader
 from rsisr.engine.layers import Prediction
 from rsisr.engine.model import Model
-from rsisr.grids.arrays import Indices, Mask, Values
-from rsisr.grids.box import Box
-from rsisr.grids.grid import Grid
-from rsisr.grids.resampling import read_filled
+from rsisr.grids.arrays import Indices
 from rsisr.nets import kernels
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN, cubic
-from rsisr.readers import Scene
-from rsisr.writers.sinks import ROUTES
-
-
-class TileInput(NamedTuple):
-    """A tile with its halo. A prediction covers all of it but `MARGIN`."""
-
-    box: Box
-    pixels: Values  # [bands, rows, columns], with nodata and saturation filled from around
-    valid: Mask  # [bands, rows, columns]
-    saturated: Values | None  # the values that were, and NaN elsewhere
-    pan: Values | None  # [1, 2 × rows, 2 × columns], in the bands' units
-    pan_weight: Values | None  # [1, rows, columns], where the pan band has holes
-
-
-@dataclass(frozen=True)
-class _Unsaturated:
-    """One band of a scene, with its saturated pixels as nodata."""
-
-    scene: Scene
-    row: int
-
-    @property
-    def grid(self) -> Grid:
-        return self.scene.grid
-
-    def read(self, box: Box) -> tuple[Values, Mask]:
-        values, valid = self.scene.read(box)
-        saturated = self.scene.saturated(box, values)
-        return values[self.row], valid if saturated is None else valid & ~saturated[self.row]
-
-
-def read(scene: Scene, pan: PanGuide | None, box: Box, halo: int) -> TileInput:
-    bands: list[Values] = []
-    masks: list[Mask] = []
-    kept = {}
-    for part in scene.parts:
-        values, valid = read_filled(part, box, halo)
-        saturated = part.saturated(box, values)
-        for row, band in enumerate(values):
-            if saturated is not None and (flagged := saturated[row] & valid).any():
-                kept[len(bands)] = np.where(flagged, band, np.nan)
-                band = read_filled(_Unsaturated(part, row), box, halo)[0][0]
-            bands.append(band)
-            masks.append(valid & masks[0] if part is not scene else valid)
-    originals = np.full((len(bands), *box.shape), np.nan, np.float32) if kept else None
-    if originals is not None:
-        originals[list(kept)] = list(kept.values())
-    guide = pan.read(box, masks[0], halo) if pan else (None, None)
-    return TileInput(box, np.stack(bands), np.stack(masks), originals, *guide)
+from rsisr.nets.stages.detail import to_image, to_subpixels
+from rsisr.nets.stages.fusion import GuideDetail
+from rsisr.writers.sinks import ROUTES, UNCERTAINTY
 
 
 class Upscaling:
-    """The model's own stage: the scene's core bands, with the pan band where there is one."""
+    """The model's own stage: the core bands, with the pan band where there is one."""
 
-    def __init__(self, scene: Scene, model: Model, route: int | None = None) -> None:
-        self.model, self.route, self.count = model, route, scene.band_count
-        # A band that the input lacks is stood in for by the nearest one in wavelength.
-        self.slots = self.rows = None
-        if scene.bands and scene.bands != CORE_BANDS:
-            self.slots = [_nearest(band, scene.bands) for band in CORE_BANDS]
-            self.rows = [_nearest(band, CORE_BANDS) for band in scene.bands]
-        self.units: tuple[Tensor, Tensor] | None = None
+    def __init__(self, reader: TileReader, model: Model, route: int | None) -> None:
+        self.model, self.route, self.count = model, route, reader.core_count
+        self.lines: Tensor | None = None
         if model.network.needs_reflectance:
-            is_photograph = not model.recipe.metres and scene.dtype == np.uint8
-            guess = 1 / 255 if is_photograph else scene.reflectance_per_unit
-            lines = torch.tensor(scene.reflectance_lines or [(guess, 0.0)] * self.count)
-            lines = lines[self.slots or slice(self.count)].to(model.device, torch.float32)
-            self.units = lines[:, :1, None], lines[:, 1:, None]
+            self.lines = model.tensor(reader.lines()[:, : self.count])
+            if not model.recipe.metres and reader.scene.dtype == np.uint8:
+                self.lines[0], self.lines[1] = 1 / 255, 0  # as photographs are trained
 
     def __call__(self, tiles: Sequence[TileInput]) -> list[Prediction]:
         """Tiles of one shape run together."""
@@ -106,49 +46,112 @@ class Upscaling:
                 found[index].image = unguided.lerp(found[index].image, weight[0])
         return [found[index] for index in range(len(tiles))]
 
-    def classify(self, tile: TileInput) -> Indices | None:
-        """The routes alone."""
+    def layers_alone(self, tile: TileInput) -> dict[str, Indices]:
+        """Those that need no image."""
         routes = self._routes(self._stacked([tile]))
-        return None if routes is None else self._route_map(routes[0])
+        return {} if routes is None else {ROUTES: self._route_map(routes[0])}
 
     def _predict(self, tiles: Sequence[TileInput]) -> list[Prediction]:
         pixels, pans = self._stacked(tiles), [tile.pan for tile in tiles if tile.pan is not None]
         pan = self.model.tensor(np.stack(pans)) if pans else None
-        routes = self._routes(pixels)
-        images = self.image(pixels, pan, routes)
+        network, routes = self.model.network, self._routes(pixels)
+        if network.recipe.wrapper or self.lines is None:
+            images = network(pixels, pan, routes)
+        else:
+            # The papers' plain forms learned absolute reflectance.
+            scales, offsets = self.lines
+            pan = None if pan is None else pan * scales.mean() + offsets.mean()
+            images = (network(pixels * scales + offsets, pan, routes) - offsets) / scales
         if routes is None:
             return [Prediction(image) for image in images]
         maps = map(self._route_map, routes)
         return [Prediction(image, {ROUTES: m}) for image, m in zip(images, maps, strict=True)]
 
-    def image(self, pixels: Tensor, pan: Tensor | None, routes: Tensor | None) -> Tensor:
-        network = self.model.network
-        if network.recipe.wrapper or self.units is None:
-            images: Tensor = network(pixels, pan, routes)
-        else:
-            # The papers' plain forms learned absolute reflectance.
-            scales, offsets = self.units
-            pan = None if pan is None else pan * scales.mean() + offsets.mean()
-            images = (network(pixels * scales + offsets, pan, routes) - offsets) / scales
-        return images[:, self.rows] if self.rows else images
-
     def _stacked(self, tiles: Sequence[TileInput]) -> Tensor:
-        return self.model.tensor(
-            np.stack([t.pixels[self.slots or slice(self.count)] for t in tiles])
-        )
+        return self.model.tensor(np.stack([tile.shown[: self.count] for tile in tiles]))
 
     def _routes(self, pixels: Tensor) -> Tensor | None:
-        if self.units is None:
+        if self.lines is None:
             return None
-        return self.model.network.route(pixels * self.units[0], self.route)
+        return self.model.network.route(pixels * self.lines[0], self.route)
 
     def _route_map(self, routes: Tensor) -> Indices:
         patch = self.model.network.multiple
-        return routes.cpu().numpy().repeat(patch, 0).repeat(patch, 1)
+        return routes.numpy().repeat(patch, 0).repeat(patch, 1)
 
 
-def _nearest(band: Band, among: Sequence[Band]) -> int:
-    return min(range(len(among)), key=lambda i: abs(among[i].micrometres - band.micrometres))
+class Stage:
+    """A step after the model's. Its network counts in reflectance, and takes a batch of one."""
+
+    def __init__(self, reader: TileReader, model: Model) -> None:
+        self.model, self.written = model, reader.written
+        self.scales = model.tensor(reader.lines()[0])
+
+    def __call__(self, tile: TileInput, prediction: Prediction) -> None:
+        raise NotImplementedError
+
+    def _pixels(self, tile: TileInput) -> Tensor:
+        return (self.model.tensor(tile.pixels) * self.scales)[None]
+
+    def _result(self, prediction: Prediction) -> Tensor:
+        return to_subpixels(prediction.image[None]).mul_(self.scales[: len(prediction.image), None])
+
+    def _image(self, subpixels: Tensor, first_row: int = 0) -> Tensor:
+        """Back in the input's units."""
+        return to_image(subpixels / self.scales[first_row:][: subpixels.shape[1], None])[0]
+
+
+class GuideFusion(Stage):
+    def __call__(self, tile: TileInput, prediction: Prediction) -> None:
+        if not tile.dates:
+            return
+        tensor, fusion, result = self.model.tensor, self.model.stages.fusion, self._result(prediction)
+        pan = None
+        if tile.pan is not None:
+            pan = functional.pixel_unshuffle(tensor(tile.pan)[None], 2) * self.scales[1:3].mean()
+        slots = []
+        for windows in tile.dates:
+            each = [
+                fusion.describe(
+                    to_subpixels(tensor(window.values)[None]),
+                    tensor(window.weight)[None],
+                    result,
+                    pan is not None,
+                )
+                for window in windows
+            ]
+            slots.append(GuideDetail(*(sum(rest, first) for first, *rest in zip(*each, strict=True))))
+        pixels, valid = self._pixels(tile)[:, :4], tensor(tile.valid[0])
+        change, prediction.reliance = fusion(fusion.weigh(pixels, pan, result, slots, valid, tile.parity))
+        prediction.image += self._image(change)
+
+
+class FurtherBands(Stage):
+    def __call__(self, tile: TileInput, prediction: Prediction) -> None:
+        model, count = self.model, len(prediction.image)
+        if model.recipe.network:
+            stage, pixels, valid = model.stages.further, self._pixels(tile), model.tensor(tile.valid)
+            core, bands, result = pixels[:, :count], pixels[:, count:], self._result(prediction)
+            each = stage.weigh(core, result, bands, valid[None, count:], tile.parity)
+            found = self._image(torch.cat([stage(evidence) for evidence in each], 1), count)
+        elif model.recipe.linear:  # the baselines stay what they are
+            found = model.stages.further.linear(model.tensor(tile.shown[count:, None]))[:, 0]
+        else:
+            found = model.network.cubic(model.tensor(tile.shown[None, count:]))[0]
+        # With the bands last, as they lie in memory.
+        joined = torch.cat([image.permute(1, 2, 0) for image in (prediction.image, found)], 2)
+        prediction.image = joined.permute(2, 0, 1)
+
+
+class ErrorEstimate(Stage):
+    def __call__(self, tile: TileInput, prediction: Prediction) -> None:
+        stage, result = self.model.stages.uncertainty, self._result(prediction)
+        pan: Tensor | float = float(tile.pan is not None)
+        if tile.pan_weight is not None:
+            pan = trim(self.model.tensor(tile.pan_weight), MARGIN)[None]
+        given = pan, prediction.reliance, self.model.recipe, self.written
+        sigma = stage(stage.weigh(self._pixels(tile), result, *given))
+        prediction.layers[UNCERTAINTY] = to_image(sigma / self.scales[self.written, None])[0]
 
 
 def rephased(

@@ -4,15 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, cast, get_args
 
 from rsisr.arguments import BandList, GridName, Input, Source, Units, band_list
 from rsisr.errors import RsisrError, UsageError
 from rsisr.nets.recipe import ROUTES, Route
 
+if TYPE_CHECKING:
+    from rsisr.readers import Scene
+
 LARGEST_TILE = 4096
 INPUT_FILES = ("pan", "like", "aoi", "match", "weights")
-SIDE_OUTPUTS = ("qa", "routes", "preview")
+SIDE_OUTPUTS = ("qa", "uncertainty", "routes", "preview")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,7 @@ class Request:
     scale: float | None = None
     offset: float | None = None
     pan: Input | bool = True  # a raster, or whether to use the one that the product has
+    guide: "Input | Scene | Sequence[Input | Scene]" = ()
     route: Route | None = None
 
     grid: GridName | None = None
@@ -40,6 +44,7 @@ class Request:
     co: Sequence[str] = ()
 
     qa: Source | None = None
+    uncertainty: Source | None = None
     routes: Source | None = None
     preview: Source | None = None
     out_dir: Source | None = None
@@ -85,6 +90,11 @@ class Request:
         }
 
     @property
+    def guides(self) -> "list[Input | Scene]":
+        is_many = isinstance(self.guide, Sequence) and not isinstance(self.guide, str)
+        return list(cast(Any, self.guide)) if is_many else [self.guide]
+
+    @property
     def all_tiles(self) -> bool:
         return (self.mgrs or "").lower() == "all"
 
@@ -98,6 +108,7 @@ class Result:
     seconds: float = 0.0
     notes: dict[str, str] = field(default_factory=dict)  # what was understood and done
     routes: dict[str, int] | None = None  # patches of each class
+    guides: tuple[dict[str, Any], ...] = ()  # those used: name, date, days, share and shift_m
     failure: RsisrError | None = None
 
     @property
@@ -118,5 +129,5 @@ class Result:
             "seconds": round(self.seconds, 3),
             "notes": self.notes,
         }
-        optional = {"routes": self.routes, "error": self.error}
+        optional = {"routes": self.routes, "guides": list(self.guides) or None, "error": self.error}
         return record | {key: value for key, value in optional.items() if value is not None}

@@ -13,7 +13,7 @@ from rsisr.nets.recipe import FastShape, Recipe, read_recipe
 from rsisr.shipping import shipped
 from rsisr.versioning import decode_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER_KEY = "rsisr"
 DEFAULT_MODEL = "fast"
 SPEED = "pixels_per_second"  # the score that holds input pixels a second, end to end, on two cores
@@ -30,6 +30,7 @@ class Header(msgspec.Struct, frozen=True):
     # PSNR gains over cubic in dB, keyed `<split>` and `<split>_pan`; other measures by their names.
     scores: dict[str, float] = {}
     peaks: Peaks = []
+    has_stages: bool = False  # for guides, further bands and uncertainty
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:

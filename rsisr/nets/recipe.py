@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from rsisr.errors import ModelError
 
 Route = Literal["smooth", "margin", "texture"]
+StageName = Literal["fusion", "further", "uncertainty"]
 ROUTES: tuple[Route, ...] = get_args(Route)
 
 # A recipe in a small weights file must not be able to fill the memory.
@@ -99,6 +100,7 @@ class Training(Table, frozen=True):
     pan_share: Annotated[float, Meta(ge=0, le=1)] = 2 / 3  # of the steps; it holds more to learn
     refit_linear: bool = False  # fit the linear path anew when fine-tuning, as for another sensor
     teacher: str | None = None  # a model whose output stands in for most of the target
+    stage: StageName | None = None  # to train, in place of the model
     losses: Losses = Losses()
     backbone: str = "vgg16"
     discriminator: Literal["multi-attention", "unet"] = "multi-attention"

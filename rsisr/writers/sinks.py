@@ -15,7 +15,7 @@ from rsisr.writers.creation import CreationOptions
 from rsisr.writers.spec import Pixels, RasterSpec
 
 # The layers that a sink can take.
-IMAGE, QA, ROUTES = "image", "qa", "routes"
+IMAGE, QA, ROUTES, UNCERTAINTY = "image", "qa", "routes", "uncertainty"
 
 
 class Sink(Protocol):
@@ -68,5 +68,6 @@ class CogSink:
     def skip(self, index: int) -> None:
         self._writer.skip(index)
 
-    def finish(self) -> None:
+    def finish(self, late_tags: Mapping[str, str]) -> None:
+        self._writer.add_tags(late_tags)
         self._writer.finish()

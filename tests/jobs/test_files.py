@@ -11,7 +11,7 @@ from rio_cogeo.cogeo import cog_validate
 from running import read, upscaled
 
 import rsisr
-from rsisr.engine import stages
+from rsisr.engine.inputs import TileReader
 from rsisr.errors import InputError, OutputError
 from rsisr.nets.catalog import digest, shipped_weights
 from rsisr.writers.cog import CogWriter
@@ -137,8 +137,8 @@ def test_the_preview_is_sharper_on_the_right(tmp_path):
 def test_empty_tiles_never_reach_the_network(tmp_path, monkeypatch):
     pixels = np.zeros((4, 128, 128), "uint16")
     pixels[:, 60:62, 60:62] = 9000
-    seen, read_tile = [], stages.read
-    monkeypatch.setattr(stages, "read", lambda *given: seen.append(1) or read_tile(*given))
+    seen, read_tile = [], TileReader.read
+    monkeypatch.setattr(TileReader, "read", lambda *given: seen.append(1) or read_tile(*given))
     result = upscaled(write_stack(tmp_path / "in.tif", pixels), tile_size=16)
     assert result.valid.sum() == 36
     assert 1 <= len(seen) <= 4

@@ -10,7 +10,7 @@ from rsisr.nets import kernels
 from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
 
 SCALE, SUBPIXELS = 3, 9
-CONTEXT = 14  # input pixels beyond a model's result from which the regression draws
+CONTEXT = 10  # input pixels beyond a model's halo from which the regression draws
 NOISE_FLOOR = 3e-4  # reflectance
 
 _GAUSSIAN = [0.054, 0.244, 0.404, 0.244, 0.054]  # σ = 1 pixel

@@ -70,7 +70,7 @@ class Fusion(nn.Module):
         """`pan` has its 2 × 2 pixels as channels. There are one or two `guides`."""
         x, y = torch.cat([guide.coarse for guide in guides], 1), high_pass(pixels)
         gains = detail.regress(x, y, detail.robust_weight(x, y) * valid, parity, _BANDS)
-        seen = pixels if pan is None else torch.cat([pixels, pan], 1)
+        seen = pixels if pan is None else torch.cat([cut_to(pixels, pan), pan], 1)
         guess = detail.filtered(seen, self.linear.kernel(pan is not None), result).sub_(result)
         y, gains = cut_to(y, result), cut_to(gains, result).split(_BANDS, 2)
         energy = blurred(y.square())
