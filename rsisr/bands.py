@@ -1,5 +1,6 @@
 """The reflective bands. A band is an identity, never a position: each sensor's numbers differ."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 
@@ -22,3 +23,11 @@ class Band(StrEnum):
 
 # What Sentinel-2 measures at 10 m, and the networks take. The rest are the further bands.
 CORE_BANDS = (Band.BLUE, Band.GREEN, Band.RED, Band.NIR)
+
+
+def stand_ins(wanted: Sequence[Band], present: Sequence[Band]) -> list[int]:
+    """For each band, the place of the one that is nearest to it in wavelength."""
+    return [
+        min(range(len(present)), key=lambda i: abs(present[i].micrometres - band.micrometres))
+        for band in wanted
+    ]

@@ -9,7 +9,7 @@ import torch
 from rsisr.align.sample import Sample, fine_grid, sample_windows, shared_box
 from rsisr.align.shift import Alignment, align, detail, local_mean, moved, weighted_sum
 from rsisr.bands import CORE_BANDS, Band
-from rsisr.errors import InputError
+from rsisr.align.sample import NoMatchError
 from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
@@ -41,12 +41,13 @@ _REMEDY = "give the _B8 of the scene's own Level-1 product"
 class PanFit:
     gain: float  # the detail of pan × gain matches that of the scene's visible bands
     grid: Grid  # to read the band on: even samples then lie on the scene's pixel centres
+    offset: float = 0.0  # that then brings it to their level
 
 
 def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
     """None where the scene has no visible band, or is too flat, small or cloudy to tell.
 
-    A band that does not belong to the scene is an InputError.
+    A band that does not belong to the scene is a `NoMatchError`.
     """
     bands = scene.bands or CORE_BANDS[: scene.band_count]
     if not (visible := [row for row, band in enumerate(bands) if band != Band.NIR]):
@@ -181,5 +182,5 @@ def _phase_lock(lines: Values) -> float:
     return float(np.abs(np.exp(1j * np.angle(mirrored)).mean(0)).mean())
 
 
-def _refusal(layer: Layer, cause: str, remedy: str = _REMEDY) -> InputError:
-    return InputError(layer.source, cause, remedy)
+def _refusal(layer: Layer, cause: str, remedy: str = _REMEDY) -> NoMatchError:
+    return NoMatchError(layer.source, cause, remedy)

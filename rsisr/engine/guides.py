@@ -59,7 +59,7 @@ class GuideWindow(NamedTuple):
 def read_dates(
     guides: Sequence[DateGuide], box: Box, valid: Mask, reflectance: Values | None
 ) -> list[list[GuideWindow]]:
-    """For each slot that has any, its first guides that are clear somewhere under `box`."""
+    """For each slot up to the last that has any, its first guides that are clear under `box`."""
     slots: dict[int, list[GuideWindow]] = {}
     lacking: dict[int, Values] = {}
     for guide in guides:
@@ -83,7 +83,7 @@ def read_dates(
             values = np.where(known, values, around.repeat(3, 1).repeat(3, 2))
         slots.setdefault(guide.slot, []).append(GuideWindow(guide, values, weight))
         left -= weight
-    return [slots[slot] for slot in sorted(slots)]
+    return [slots.get(slot, []) for slot in range(1 + max(slots, default=-1))]
 
 
 def _block_sums(image: Values) -> Values:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsisr.bands import CORE_BANDS, Band
+from rsisr.bands import CORE_BANDS, stand_ins
 from rsisr.engine.guides import DateGuide, Guide, GuideWindow, PanGuide, read_dates
 from rsisr.grids.arrays import Mask, Values
 from rsisr.grids.box import Box
@@ -87,12 +87,6 @@ class TileReader:
             first = plan_tiles(scene.grid.cropped(Box(0, 0, 1, 1)), 2, 2)[0]
             parity = (context.top - first.top) % 2, (context.left - first.left) % 2
         return TileInput(box, context, parity, pixels, valid, originals, *pan, dates)
-
-
-def stand_ins(wanted: Sequence[Band], present: Sequence[Band]) -> list[int]:
-    """For each band, the place of the one that is nearest to it in wavelength."""
-    lengths = np.array([band.micrometres for band in present])
-    return [int(np.abs(lengths - band.micrometres).argmin()) for band in wanted]
 
 
 @dataclass(frozen=True)

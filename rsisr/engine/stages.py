@@ -110,7 +110,7 @@ class GuideFusion(Stage):
         if tile.pan is not None:
             pan = functional.pixel_unshuffle(tensor(tile.pan)[None], 2) * self.scales[1:3].mean()
         slots = []
-        for windows in tile.dates:
+        for windows in filter(None, tile.dates):
             each = [
                 fusion.describe(
                     to_subpixels(tensor(window.values)[None]),
@@ -121,6 +121,8 @@ class GuideFusion(Stage):
                 for window in windows
             ]
             slots.append(GuideDetail(*(sum(rest, first) for first, *rest in zip(*each, strict=True))))
+        if not tile.dates[0]:  # a guide keeps its slot, or tiles would differ
+            slots.insert(0, GuideDetail(*map(torch.zeros_like, slots[0])))
         pixels, valid = self._pixels(tile)[:, :4], tensor(tile.valid[0])
         change, prediction.reliance = fusion(fusion.weigh(pixels, pan, result, slots, valid, tile.parity))
         prediction.image += self._image(change)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rsisr.arguments import Input, OnProgress, no_progress
 from rsisr.errors import InputError, ModelError, RsisrError, UsageError
 from rsisr.jobs import plan
+from rsisr.jobs.dates import choose_dates
 from rsisr.jobs.plan import Deliverable
 from rsisr.jobs.provenance import LAYER_TAG, PREVIEW, job_id, label, made_as, result_tags
 from rsisr.jobs.request import SIDE_OUTPUTS, Request, Result
@@ -70,7 +71,8 @@ class _Job:
     weights: Weights
     progress: OnProgress
     notes: dict[str, str] = field(default_factory=dict)
-    reports: list["Report"] = field(default_factory=list)  # one for each grid that was written
+    report: "Report | None" = None  # of all the grids that were written
+    guides: tuple[dict[str, Any], ...] = ()
     empty: set[Path] = field(default_factory=set)  # tiles that meet only the scene's frame
     waited: float = 0.0  # seconds, for the turn
 
@@ -78,17 +80,19 @@ class _Job:
         started, scene, request = time.perf_counter(), self.scene, self.request
         recipe = self.weights.recipe
         plan.check_scene(scene, request, recipe)
-        self.id = job_id(scene, request, self.weights)
+        self.dates = choose_dates(scene, request.guides)
+        self.id = self._identity()
         deliverables = plan.plan_deliverables(scene, out, request, recipe, self.id)
         to_make = [deliverable for deliverable in deliverables if deliverable.missing]
         result = Result("skipped", label(scene.source), model=recipe.name)
         grid = {"grid": _describe_grid(deliverables)}
         if request.dry_run:
+            offered = ", ".join(date.describe() for date in self.dates)
             return replace(
                 result,
                 status="planned" if to_make else "skipped",
                 outputs=tuple(deliverable.image for deliverable in to_make or deliverables),
-                notes=plan.first_notes(scene, request, recipe) | grid,
+                notes=plan.first_notes(scene, request, recipe) | grid | ({"guides": f"candidates: {offered}"} if offered else {}),
             )
         if to_make:
             self._make(to_make, turn)
@@ -98,9 +102,10 @@ class _Job:
         for deliverable in whole:
             for path in deliverable.paths.values():
                 clear_leftovers(path)
-        if self.reports:
-            routes = {name: sum(r.routes[name] for r in self.reports) for name in recipe.routes}
-            result = replace(result, status="done", notes=self.notes | grid, routes=routes or None)
+        if self.report is not None:
+            routes = {name: self.report.routes[name] for name in recipe.routes} or None
+            notes, guides = self.notes | grid, self.guides
+            result = replace(result, status="done", notes=notes, routes=routes, guides=guides)
         seconds = time.perf_counter() - started - self.waited
         return replace(result, outputs=tuple(each.image for each in whole), seconds=seconds)
 
@@ -112,7 +117,7 @@ class _Job:
 
         model = self.weights.load()
         with ExitStack() as closing, ExitStack() as holding_turn:
-            prepared = prepare(self.scene, self.request, model.recipe, closing)
+            prepared = prepare(self.scene, self.request, model.recipe, closing, self.dates)
             prepared.tags |= result_tags(self.scene, self.weights, self.id)
             prepared.tags["RSISR_PRECISION"] = model.precision
             self.notes, sizes = prepared.notes, []
@@ -167,15 +172,24 @@ class _Job:
             scene, guides = prepared.scene, prepared.guides
             report = engine.run(scene, guides, model, grid, sinks, settings, self._report)
             release.close()
-            if job_id(self.scene, request, self.weights) != self.id:
+            if self._identity() != self.id:
                 raise InputError(
                     self.scene.source, "an input changed while it was being read", "run it again"
                 )
+            tags = {"RSISR_GUIDES": prepared.guides_used(report)[0]} if self.dates else {}
             for sink in reversed(sinks.values()):  # once the image is there, so are the layers
-                sink.finish()
+                sink.finish(tags)
         if preview:
             write_preview(preview, prepared, model, grid, self.id, request.overwrite)
-        self.reports.append(report)
+        if self.report is not None:
+            report += self.report
+        self.report = report
+        if self.dates:
+            self.notes["guides"], self.guides = prepared.guides_used(report)
+
+    def _identity(self) -> str:
+        guides = [date.stamps() for date in self.dates]
+        return job_id(self.scene, self.request, self.weights, guides)
 
     def _report(self, done: int, _: int) -> None:
         self.progress(self._done + done, self._total)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rsisr.arguments import Input, Source, band_list
 from rsisr.errors import BandsError, InputError, ModelError, OutputError, UsageError
+from rsisr.jobs.dates import Candidate, check_guides, open_reference
 from rsisr.jobs.provenance import PREVIEW, label, made_as, public_name
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
@@ -35,6 +36,9 @@ def check_request(request: Request, recipe: Recipe) -> None:
         raise UsageError(recipe.name, "has no routes", "--route and --routes need --model pcfi")
     if not isinstance(request.pan, bool) and not recipe.pan:
         raise ModelError(label(request.pan), "these weights take no pan band", "drop --pan")
+    if (request.guides or request.uncertainty) and not recipe.metres:
+        raise UsageError(recipe.name, "these weights are for plain images", "drop --guide and --uncertainty")
+    check_guides(request.guides)
     parse_creation_options(request.co)
     read_area(request.bbox, request.bbox_crs, request.aoi)
     if request.mgrs is not None and not request.all_tiles:
@@ -45,15 +49,6 @@ def check_request(request: Request, recipe: Recipe) -> None:
         open_raster(request.like, [1]).close()
     if request.match is not None:
         open_reference(request.match, "--match").close()
-
-
-def open_reference(source: Input, option: str, scene: Scene | None = None) -> Scene:
-    """Sentinel-2, with the further bands that `scene` could use."""
-    try:
-        return open_sentinel2(source, ["all"] if scene and scene.further else None, like=scene)
-    except BandsError as error:
-        remedy = "a Sentinel-2 product, or a stack with bands named B02, B03, B04 and B08"
-        raise InputError(error.source, error.cause, f"give {option} {remedy}") from error
 
 
 def open_input(source: Input, request: Request, recipe: Recipe) -> Scene:
@@ -138,7 +133,7 @@ def plan_deliverables(
     scene: Scene, out: Path, request: Request, recipe: Recipe, job: str
 ) -> list[Deliverable]:
     """One rule guards every file: never an input, and only with `overwrite` another job's."""
-    inputs = [*scene.files, *request.files(INPUT_FILES).values()]
+    inputs = [*scene.files, *request.files(INPUT_FILES).values(), *request.guide_files]
     names: dict[str, Source] = {IMAGE: out, **request.files(SIDE_OUTPUTS)}
     deliverables = []
     for target in targets_of(scene, request, recipe):

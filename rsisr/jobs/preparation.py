@@ -3,11 +3,19 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from collections.abc import Sequence
+from rsisr.bands import CORE_BANDS, stand_ins
+from typing import Any
+from rsisr.align.dates import RegisteredDate
+from rsisr.align.match import match_scene
+from rsisr.align.sample import NoMatchError
+from rsisr.engine import DateGuide, Report
+from rsisr.jobs.dates import Candidate, choose_dates, open_reference
 from rsisr.align.pan import fit_pan
 from rsisr.engine import Encoding, Guide, PanGuide, Settings
 from rsisr.errors import FetchError, InputError
 from rsisr.grids.resampling import Regridded
-from rsisr.jobs.plan import first_notes, open_reference, require_units
+from rsisr.jobs.plan import first_notes, require_units
 from rsisr.jobs.provenance import public_name
 from rsisr.jobs.request import Request
 from rsisr.nets.hardware import own_settings
@@ -27,15 +35,35 @@ class Prepared:
     settings: Settings
     notes: dict[str, str]
     guides: list[Guide] = field(default_factory=list)
+    dates: dict[DateGuide, tuple[Candidate, RegisteredDate]] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)
 
     @property
     def encoding(self) -> Encoding:
         return self.settings.encoding or Encoding.of(self.scene)
 
+    def guides_used(self, report: Report) -> tuple[str, tuple[dict[str, Any], ...]]:
+        """As a phrase, and as a record for each."""
+        phrases, records = [], []
+        for guide, (date, registered) in self.dates.items():
+            if report.guided[guide] and registered.shift_m:
+                share = report.guided[guide] / report.pixels
+                phrases.append(f"{date.describe()} over {share:.0%}" if share >= 0.01 else f"{date.describe()} over less than 1%")
+                records.append(
+                    {
+                        "name": date.name,
+                        "date": date.date and date.date.isoformat(),
+                        "days": date.days,
+                        "share": round(share, 4),
+                        "shift_m": [round(metres, 1) for metres in registered.shift_m],
+                    }
+                )
+        unused = "not used: none shows clear ground that matches the scene"
+        return ", ".join(phrases) or unused, tuple(records)
 
-def prepare(scene: Scene, request: Request, recipe: Recipe, closing: ExitStack) -> Prepared:
-    """`closing` takes the further rasters that are opened."""
+
+def prepare(scene: Scene, request: Request, recipe: Recipe, closing: ExitStack, dates: Sequence[Candidate] | None = None) -> Prepared:
+    """`closing` takes the further rasters that are opened. `dates` are the request's, if already chosen."""
     settings = Settings(
         mask_clouds=request.mask_clouds,
         route=request.route,
@@ -59,6 +87,8 @@ def prepare(scene: Scene, request: Request, recipe: Recipe, closing: ExitStack) 
             _add_pan(prepared, closing.enter_context(open_layer(request.pan)), is_named=True)
         elif request.pan and recipe.pan and scene.pan:
             _add_pan(prepared, scene.pan, is_named=False)
+    for date in choose_dates(scene, request.guides) if dates is None else dates:
+        _add_date(prepared, date, closing)
     return prepared
 
 
@@ -70,23 +100,24 @@ def _undo_resampling(prepared: Prepared) -> None:
 
 
 def _match(prepared: Prepared, request: Request) -> None:
-    from rsisr.align.match import measure_match
-
     assert request.match is not None
     scene = prepared.scene
     with open_reference(request.match, "--match", scene) as reference:
         if request.units != "input":
             require_units(reference, f"--units {request.units} would be a guess")
-        match = measure_match(scene, reference)
-        encoding = replace(Encoding.of(reference), conversion=(match.gains, match.offsets))
+        match, bands = match_scene(scene, reference), scene.chosen or ()
+    gains, offsets = zip(*map(match.conversion, bands), strict=True) if bands else (match.gains, match.offsets)
+    # Every band takes the units of the reference's band that is nearest to it.
+    rows = stand_ins(bands, reference.bands or CORE_BANDS) or range(reference.band_count)
+    units = (own and tuple(own[row] for row in rows) for own in (reference.scales, reference.offsets))
+    encoding = Encoding(reference.dtype, reference.nodata, *units, conversion=(gains, offsets))
     position = match.moved(scene.grid)
     prepared.settings = replace(prepared.settings, position=position, encoding=encoding)
     prepared.tags["RSISR_MATCH"] = public_name(request.match)
-    figures = {"SHIFT_M": match.shift_m, "GAINS": match.gains, "OFFSETS": match.offsets}
+    figures = {"SHIFT_M": match.shift_m, "GAINS": gains, "OFFSETS": offsets}
     for name, values in figures.items():
         prepared.tags[f"RSISR_MATCH_{name}"] = ",".join(f"{value:.6g}" for value in values)
-    east, north = match.shift_m
-    prepared.notes["match"] = f"moved {east:.1f} m east and {north:.1f} m north"
+    prepared.notes["match"] = match.summary
 
 
 def _add_pan(prepared: Prepared, layer: Layer, is_named: bool) -> None:
@@ -94,12 +125,25 @@ def _add_pan(prepared: Prepared, layer: Layer, is_named: bool) -> None:
     name, why_not = public_name(layer.source), "the scene has too little contrast to scale it"
     try:
         fit = fit_pan(prepared.scene, layer)
-    except InputError as error:
-        if is_named or isinstance(error, FetchError):
+    except NoMatchError as error:
+        if is_named:
             raise
         fit, why_not = None, f"{name} {error.cause}"
     if fit is None:
         prepared.notes["pan"] = f"not used: {why_not}"
         return
-    prepared.guides.append(PanGuide(Regridded(layer, fit.grid), fit.gain))
+    prepared.guides.append(PanGuide(Regridded(layer, fit.grid), fit.gain, fit.offset))
     prepared.notes["pan"] = prepared.tags["RSISR_PAN"] = f"used: {name}"
+
+
+def _add_date(prepared: Prepared, date: Candidate, closing: ExitStack) -> None:
+    scene, source = prepared.scene, date.source
+
+    def open_guide() -> Scene:
+        if isinstance(source, Scene):
+            return source
+        return closing.enter_context(open_reference(source, "--guide", scene))
+
+    registered = RegisteredDate(scene, date.grid, open_guide)
+    prepared.guides.append(guide := DateGuide(registered, date.slot))
+    prepared.dates[guide] = date, registered

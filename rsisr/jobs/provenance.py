@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
+from rsisr.nets.catalog import DEFAULT_MODEL, digest, shipped_weights
 from pathlib import Path
 
 from rsisr import __version__
@@ -14,15 +16,17 @@ from rsisr.readers import RESULT_TAG, Scene, file_name, is_virtual, result_tags_
 JOB_TAG, LAYER_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_LAYER", "RSISR_SOURCE"
 PREVIEW = "preview"
 
-# They change no pixel beyond rounding, or are covered by the weights' hash.
-_INCIDENTAL = {"model", "weights", *SIDE_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
+# They change no pixel beyond rounding, or are covered by the weights' hash and the guides' stamps.
+_INCIDENTAL = {"model", "weights", "guide", *SIDE_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
     "tile_size", "batch_size", "threads", "device"
 }  # fmt: skip
 
 
-def job_id(scene: Scene, request: Request, weights: Weights) -> str:
+def job_id(scene: Scene, request: Request, weights: Weights, guides: Sequence[list[str]]) -> str:
     """A hash of everything that is read, as it is now, and of the options."""
     facts: list[object] = [weights.sha256, scene.grid.box, scene.grid.transform[:6], scene.stamps()]
+    if guides or scene.further:  # the stages may be the default model's
+        facts += [*guides, digest(shipped_weights(DEFAULT_MODEL))]
     for field in dataclasses.fields(request):
         value = getattr(request, field.name)
         if field.name in _INCIDENTAL or value is field.default:

@@ -95,6 +95,10 @@ class Request:
         return list(cast(Any, self.guide)) if is_many else [self.guide]
 
     @property
+    def guide_files(self) -> list[str]:
+        return [os.fspath(guide) for guide in self.guides if isinstance(guide, str | os.PathLike)]
+
+    @property
     def all_tiles(self) -> bool:
         return (self.mgrs or "").lower() == "all"
 

@@ -109,7 +109,7 @@ class SeriesSampler:
         brightness = draws.uniform(-0.15, 1) ** 3 * 0.4 + 0.02
         shown = [_as_found(guide, draws) + ghosts * brightness * draws.chance(0.8) for guide in guides]
         weights = [
-            (3 - 6 * draws.chance(0.15) * (draws.field(3, step=SCALE) + 0.5)).clamp(0, 1)
+            (3 - 6 * draws.chance(0.15) * (draws.field(3, step=SCALE) + draws.uniform(0, 2))).clamp(0, 1)
             for _ in guides
         ]
         pixels, pan = [*measured, *(pixels, pan)[len(measured) :]]

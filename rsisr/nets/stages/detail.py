@@ -130,8 +130,8 @@ def carried(gains: Tensor, detail: Tensor) -> Tensor:
 
 def robust_weight(x: Tensor, y: Tensor) -> Tensor:
     """So that a cloud or a bright roof does not outweigh the fields around it."""
-    energy = sum(image.square().mean(1, keepdim=True) for image in (x, y))
-    return 1 / (blurred(torch.as_tensor(energy)) + 4 * NOISE_FLOOR**2)
+    energy = x.square().sum(1, keepdim=True) / 4 + y.square().mean(1, keepdim=True)
+    return 1 / (blurred(energy) + 4 * NOISE_FLOOR**2)
 
 
 def trunk(inputs: int, width: int, dilations: tuple[int, ...]) -> nn.Sequential:

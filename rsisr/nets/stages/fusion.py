@@ -91,7 +91,7 @@ class Fusion(nn.Module):
             pans = torch.zeros_like(y[:, :2]) if steps is None else _compared(steps, guide.pan)
             level = _squashed(coarse * unit)
             inside = cut_to(guide.weight, result)
-            parts.append([fitted * unit, level, strength.log1p(), agreement, pans, inside])
+            parts.append([fitted * unit, level, strength.log1p(), agreement, pans * inside, inside])
         if len(guides) < SLOTS:
             parts.append([torch.zeros_like(part) for part in parts[0]])
         explained = (1 - blurred(misfit.square()) / (energy + 0.1 * NOISE_FLOOR**2)).relu_()

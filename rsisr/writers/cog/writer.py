@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -82,6 +84,12 @@ class CogWriter:
         """Note that a piece has no pixels to give."""
         with publish.output_errors(self._path):
             self._assembler.add(index, None, None)
+
+    def add_tags(self, tags: Mapping[str, str]) -> None:
+        """Those that are known only once the pixels are."""
+        if tags:
+            self._spec = replace(self._spec, tags={**self._spec.tags, **tags})
+            self._tags = geotags(self._path, self._spec)
 
     def finish(self) -> None:
         """Copy the blocks into a COG, check it, and give it its name."""

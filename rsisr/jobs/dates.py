@@ -1,0 +1,121 @@
+"""Which Sentinel-2 dates guide a scene. Nothing here loads torch."""
+
+import datetime
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rsisr.arguments import Input
+from rsisr.errors import BandsError, InputError
+from rsisr.grids.grid import Grid
+from rsisr.jobs.provenance import label, public_name
+from rsisr.readers import Scene, find_sentinel2, is_folder, open_sentinel2, stamps_of
+
+_MOST_DATES = 8  # that stand in for each other under cloud, on each side
+_COARSEST_METRES = 15
+
+
+@dataclass(frozen=True)
+class Candidate:
+    source: Input | Scene
+    grid: Grid
+    date: datetime.date | None
+    days: int | None  # after the scene's date
+    slot: int  # 0 for the side that has the nearest date, and 1 for the other
+
+    @property
+    def name(self) -> str:
+        return public_name(self.source.source if isinstance(self.source, Scene) else self.source)
+
+    def stamps(self) -> list[str]:
+        return self.source.stamps() if isinstance(self.source, Scene) else stamps_of(self.source)
+
+    def describe(self) -> str:
+        if self.days is None:
+            return self.name
+        side = "after" if self.days > 0 else "before"
+        distance = f"{abs(self.days)} day{'s' * (abs(self.days) > 1)} {side}"
+        return f"{self.name} ({distance if self.days else 'the same day'})"
+
+
+def open_reference(source: Input, option: str, scene: Scene | None = None) -> Scene:
+    """Sentinel-2 with whichever bands it has. `scene` shows the same ground."""
+    try:
+        return open_sentinel2(source, ["all"], like=scene)
+    except BandsError as error:
+        remedy = "a Sentinel-2 product, or a stack with bands named B02, B03, B04 and B08"
+        raise InputError(error.source, error.cause, f"give {option} {remedy}") from error
+
+
+def choose_dates(scene: Scene, given: Sequence[Input | Scene]) -> list[Candidate]:
+    """Those that overlap the scene, the nearest first. Without dates, in the order given."""
+    if not given:
+        return []
+    from rsisr.grids.footprint import describe, overlaps
+
+    products = [(source, *_extent(source)) for source in _products(given)]
+    found = [product for product in products if overlaps(scene.grid, product[1])]
+    if not found:
+        first, grid, _ = products[0]
+        raise InputError(
+            first.source if isinstance(first, Scene) else label(first),
+            f"shows another place ({describe(grid)}) than {scene.source} ({describe(scene.grid)})"
+            + (f", as do the other {len(products) - 1} guides" if len(products) > 1 else ""),
+            "give Sentinel-2 of the same ground",
+        )
+    days = [(date - scene.date).days if date and scene.date else None for *_, date in found]
+    order = sorted(range(len(found)), key=lambda i: (days[i] is None, abs(days[i] or 0)))
+    # The tiles of one date count as one.
+    groups: dict[object, list[int]] = {}
+    for index in order:
+        groups.setdefault(found[index][2] or index, []).append(index)
+    after = [(days[group[0]] or 0) > 0 for group in groups.values()]
+    slots = [int(side != after[0]) for side in after]
+    if not any(slots):  # with one side only, its dates take turns
+        slots = [place % 2 for place in range(len(slots))]
+    return [
+        Candidate(*found[index], days[index], slot)
+        for place, (slot, group) in enumerate(zip(slots, groups.values(), strict=True))
+        for index in group
+        if slots[:place].count(slot) < _MOST_DATES
+    ]
+
+
+def check_guides(given: Sequence[Input | Scene]) -> None:
+    for source in _products(given):
+        _extent(source)
+
+
+def _products(given: Sequence[Input | Scene]) -> Iterator[Input | Scene]:
+    for source in given:
+        if not (isinstance(source, str | os.PathLike) and is_folder(os.fspath(source))):
+            yield source
+        elif found := find_sentinel2(source):
+            yield from found
+        else:
+            raise InputError(source, "holds no Sentinel-2 product", "give --guide one that does")
+
+
+def _extent(source: Input | Scene) -> tuple[Grid, datetime.date | None]:
+    if isinstance(source, Scene):
+        return _checked(source)
+    if isinstance(source, str | os.PathLike):
+        return _extent_of_file(os.fspath(source), tuple(stamps_of(source)))
+    with open_reference(source, "--guide") as guide:
+        return _checked(guide)
+
+
+@lru_cache(maxsize=100_000)
+def _extent_of_file(source: str, stamps: tuple[str, ...]) -> tuple[Grid, datetime.date | None]:
+    """Every scene of a batch asks about every guide."""
+    with open_reference(source, "--guide") as guide:
+        return _checked(guide)
+
+
+def _checked(guide: Scene) -> tuple[Grid, datetime.date | None]:
+    if (metres := max(guide.grid.pixel_metres)) > _COARSEST_METRES:
+        raise InputError(
+            guide.source, f"has pixels of {metres:.3g} m", "give --guide Sentinel-2's 10 m bands"
+        )
+    return guide.grid, guide.date
