@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from rsisr.align.sample import Sample, fine_grid, sample_windows, shared_box
+from rsisr.align.sample import NoMatchError, Sample, fine_grid, sample_windows, shared_box
 from rsisr.align.shift import Alignment, align, detail, local_mean, moved, weighted_sum
 from rsisr.bands import CORE_BANDS, Band
-from rsisr.align.sample import NoMatchError
 from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
@@ -90,7 +89,9 @@ def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
             return None
     if math.hypot(*shift) >= _NEGLIGIBLE_METRES:
         grid = moved(grid, *shift)
-    return PanFit(float(found.gains), grid)
+    seen, covered = sample.degraded(found.rows, found.columns)
+    mask, gain = covered * sample.coarse_valid, float(found.gains)
+    return PanFit(gain, grid, float(((simulated - gain * seen) * mask).sum() / mask.sum()))
 
 
 def _align_ground(sample: Sample, reflectance_per_unit: float) -> tuple[Alignment, float]:

@@ -12,6 +12,7 @@ from rsisr.cli import options, terminal
 from rsisr.cli.options import FILES, INPUT, MODEL, flag, option
 from rsisr.errors import UsageError
 from rsisr.nets.catalog import list_models, model_names
+from rsisr.nets.recipe import StageName
 from rsisr.shipping import shipped
 
 if TYPE_CHECKING:
@@ -142,6 +143,12 @@ def train(
     steps: Annotated[int | None, option(_TRAINING, "N", "Default: the recipe's.", min=1)] = None,
     batch_size: Annotated[
         int | None, option(_TRAINING, "N", "Patches, over all ranks.", min=1)
+    ] = None,
+    stage: Annotated[
+        StageName | None,
+        option(
+            _TRAINING, "NAME", "Train fusion, further or uncertainty, and leave the model as it is."
+        ),
     ] = None,
     gan: Annotated[bool, flag(_TRAINING, "--gan", "Train against the discriminator.")] = False,
     backbone: Annotated[

@@ -36,6 +36,9 @@ def upscale(
     preview: Annotated[
         str | None, option(FILES, "FILE", "Also write a before-and-after PNG.")
     ] = None,
+    uncertainty: Annotated[
+        str | None, option(FILES, "FILE", "Also write each band's expected error.")
+    ] = None,
     routes: Annotated[str | None, option(FILES, "FILE", "Also write PCFI's class map.")] = None,
     co: options.CreationOptions = None,
     overwrite: options.Overwrite = False,
@@ -47,6 +50,14 @@ def upscale(
         str | None, option(INPUT, "FILE", "The 15 m band. Default: the product's own.")
     ] = None,
     no_pan: options.NoPan = False,
+    guide: Annotated[
+        list[str] | None,
+        option(
+            INPUT,
+            "SENTINEL2",
+            "Take detail from this other date, or from the best of a folder; repeatable.",
+        ),
+    ] = None,
     model: options.Model = None,
     weights: options.Weights = None,
     route: Annotated[

@@ -15,6 +15,7 @@ from rsisr.nets.optics import BLUR_METRES, NOISE, PAN_BLUR_METRES, PAN_MIX, PAN_
 
 SCALE = 3
 FINE_METRES = 10.0
+_SWIR_BLUR_METRES = 9.7  # beyond that of the 10 m bands
 _RESAMPLED_SHARE = 0.15  # of the sensors: exports that were interpolated once more
 _RESAMPLING_METRES = 10.0  # the most blur that this adds
 
@@ -43,7 +44,7 @@ class Sensor:
     def observe(self, fine: Tensor, random: Generator) -> Landsat:
         """`fine` is [batch, 4, 3 × rows, 3 × columns]. Pixel 0 is centred between its 0 and 1."""
         mix = torch.as_tensor(self.pan_mix).view(-1, 4, 1, 1)
-        visible = (fine * mix).sum(1, keepdim=True)
+        visible = (fine[:, :4] * mix).sum(1, keepdim=True)
         bands, pan = [], []
         for size, blur, shift in zip(fine.shape[-2:], self.blur, self.pan_shift, strict=True):
             bands.append(gaussian_sampler(_centres(size, SCALE), _in_pixels(blur), size))
@@ -83,7 +84,7 @@ def random_sensor(count: int, random: Generator) -> Sensor:
 
     def around(sigma: float, *shape: int) -> Tensor:
         draw = torch.randn(*shape, count, generator=random).clamp(-2.5, 2.5)
-        return draw * sigma * spread  # long tails: most scenes are near the middle
+        return torch.mul(draw * sigma, spread)  # long tails: most scenes are near the middle
 
     softening = (resampled < _RESAMPLED_SHARE) * softness.sqrt() * _RESAMPLING_METRES
     blur = torch.hypot(BLUR_METRES * around(0.1).exp(), softening)
@@ -109,6 +110,15 @@ def displace_clouds(pan: Tensor, random: Generator, share: float = 0.08) -> Tens
     rows, columns = torch.randint(-3, 4, (2,), generator=random).tolist()
     veil = fields[:, 1:].abs() * 0.01
     return torch.lerp(pan, pan.roll((rows, columns), (-2, -1)) + veil, cover)
+
+
+def one_step_up(high: Tensor, swir: Tensor) -> Tensor:
+    """Sentinel-2's 10 m bands brought to the grid and the sharpness of its 20 m SWIR, and that."""
+    rows, columns = (
+        gaussian_sampler(_centres(size // 2 * 2, 2), _SWIR_BLUR_METRES / FINE_METRES, size)
+        for size in high.shape[-2:]
+    )
+    return torch.cat([rows @ high @ columns.T, swir[..., : len(rows), : len(columns)]], -3)
 
 
 def reduce_bicubic(image: Tensor, scale: int) -> Tensor:

@@ -88,7 +88,7 @@ def read_dates(
 
 def _block_sums(image: Values) -> Values:
     rows = image[..., ::3, :] + image[..., 1::3, :] + image[..., 2::3, :]
-    return rows[..., ::3] + rows[..., 1::3] + rows[..., 2::3]
+    return np.asarray(rows[..., ::3] + rows[..., 1::3] + rows[..., 2::3])
 
 
 def _faded(holes: Mask, valid: Mask) -> Values:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -14,9 +15,8 @@ from rsisr.errors import ModelError
 from rsisr.nets import onednn
 from rsisr.nets.hardware import choose_device, choose_precision
 from rsisr.nets.integer import IntegerChain
-from rsisr.nets.weights import load_network, load_stages, shipped_stages
 from rsisr.nets.stages import Stages
-from functools import cached_property
+from rsisr.nets.weights import load_network, load_stages, shipped_stages
 from rsisr.nets.wrapper import Upscaler
 
 _GPU_BATCH = 8

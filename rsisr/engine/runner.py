@@ -17,6 +17,7 @@ from torch.nn import functional
 from rsisr.arguments import OnProgress, no_progress
 from rsisr.engine import stages
 from rsisr.engine.guides import DateGuide, Guide
+from rsisr.engine.inputs import TileInput, TileReader
 from rsisr.engine.layers import (
     BandLayer,
     ClassLayer,
@@ -24,7 +25,6 @@ from rsisr.engine.layers import (
     Prediction,
 )
 from rsisr.engine.model import Model
-from rsisr.engine.inputs import TileInput, TileReader
 from rsisr.engine.tiles import Piece, Placement, Tile
 from rsisr.grids.arrays import Mask, enclosing
 from rsisr.grids.box import Box
@@ -96,7 +96,11 @@ def run(
         for tile in job.tiles
     ]
     # A resumed run reads its finished tiles again, if the report counts anything in them.
-    todo = [(tile, waiting) for tile, waiting in todo if waiting or model.recipe.routes or job.reader.dates]
+    todo = [
+        (tile, waiting)
+        for tile, waiting in todo
+        if waiting or model.recipe.routes or job.reader.dates
+    ]
     size = settings.batch_size or model.default_batch
     batches = [todo[start : start + size] for start in range(0, len(todo), size)]
     threads = settings.threads or usable_cores()
@@ -164,7 +168,9 @@ class _Run:
         self.tiles = self.placement.tiles(plan_tiles(scene.grid, size, network.multiple))
         route = recipe.routes.index(settings.route) if settings.route else None
         self.upscale = stages.Upscaling(reader, model, route)
-        kinds = [stages.GuideFusion] * bool(reader.dates) + [stages.FurtherBands] * bool(scene.further)
+        kinds = [stages.GuideFusion] * bool(reader.dates) + [stages.FurtherBands] * bool(
+            scene.further
+        )
         self.stages = [kind(reader, model) for kind in kinds]
         # Cubic alone stays exactly what GDAL would give.
         self.zero = self._zero() if recipe.metres and (recipe.sharpens or reader.dates) else None
@@ -240,7 +246,9 @@ class _Run:
                 stage(work.given, prediction)
             if UNCERTAINTY in work.sinks:
                 stages.ErrorEstimate(self.reader, self.model)(work.given, prediction)
-                prediction.layers[UNCERTAINTY] = self._placed_errors(work, prediction.layers[UNCERTAINTY])
+                prediction.layers[UNCERTAINTY] = self._placed_errors(
+                    work, prediction.layers[UNCERTAINTY]
+                )
             found.append(prediction.layers | {IMAGE: self._placed_image(work, prediction)})
         return found
 

@@ -105,7 +105,11 @@ class GuideFusion(Stage):
     def __call__(self, tile: TileInput, prediction: Prediction) -> None:
         if not tile.dates:
             return
-        tensor, fusion, result = self.model.tensor, self.model.stages.fusion, self._result(prediction)
+        tensor, fusion, result = (
+            self.model.tensor,
+            self.model.stages.fusion,
+            self._result(prediction),
+        )
         pan = None
         if tile.pan is not None:
             pan = functional.pixel_unshuffle(tensor(tile.pan)[None], 2) * self.scales[1:3].mean()
@@ -120,11 +124,15 @@ class GuideFusion(Stage):
                 )
                 for window in windows
             ]
-            slots.append(GuideDetail(*(sum(rest, first) for first, *rest in zip(*each, strict=True))))
+            slots.append(
+                GuideDetail(*(sum(rest, first) for first, *rest in zip(*each, strict=True)))
+            )
         if not tile.dates[0]:  # a guide keeps its slot, or tiles would differ
             slots.insert(0, GuideDetail(*map(torch.zeros_like, slots[0])))
         pixels, valid = self._pixels(tile)[:, :4], tensor(tile.valid[0])
-        change, prediction.reliance = fusion(fusion.weigh(pixels, pan, result, slots, valid, tile.parity))
+        change, prediction.reliance = fusion(
+            fusion.weigh(pixels, pan, result, slots, valid, tile.parity)
+        )
         prediction.image += self._image(change)
 
 
@@ -132,7 +140,11 @@ class FurtherBands(Stage):
     def __call__(self, tile: TileInput, prediction: Prediction) -> None:
         model, count = self.model, len(prediction.image)
         if model.recipe.network:
-            stage, pixels, valid = model.stages.further, self._pixels(tile), model.tensor(tile.valid)
+            stage, pixels, valid = (
+                model.stages.further,
+                self._pixels(tile),
+                model.tensor(tile.valid),
+            )
             core, bands, result = pixels[:, :count], pixels[:, count:], self._result(prediction)
             each = stage.weigh(core, result, bands, valid[None, count:], tile.parity)
             found = self._image(torch.cat([stage(evidence) for evidence in each], 1), count)

@@ -78,7 +78,10 @@ def _with_absolute_paths(task: Task) -> Task:
         )
     files = task.request.files([*INPUT_FILES, *SIDE_OUTPUTS])
     absolute: dict[str, Any] = {name: _absolute(file) for name, file in files.items()}
-    absolute["guide"] = [_absolute(os.fspath(g)) if isinstance(g, str | os.PathLike) else g for g in task.request.guides]
+    absolute["guide"] = [
+        _absolute(os.fspath(g)) if isinstance(g, str | os.PathLike) else g
+        for g in task.request.guides
+    ]
     source = _absolute(os.fspath(task.source))
     return Task(source, task.out.absolute(), replace(task.request, **absolute))
 

@@ -92,7 +92,9 @@ class _Job:
                 result,
                 status="planned" if to_make else "skipped",
                 outputs=tuple(deliverable.image for deliverable in to_make or deliverables),
-                notes=plan.first_notes(scene, request, recipe) | grid | ({"guides": f"candidates: {offered}"} if offered else {}),
+                notes=plan.first_notes(scene, request, recipe)
+                | grid
+                | ({"guides": f"candidates: {offered}"} if offered else {}),
             )
         if to_make:
             self._make(to_make, turn)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rsisr.arguments import Input, Source, band_list
-from rsisr.errors import BandsError, InputError, ModelError, OutputError, UsageError
-from rsisr.jobs.dates import Candidate, check_guides, open_reference
+from rsisr.errors import InputError, ModelError, OutputError, UsageError
+from rsisr.jobs.dates import check_guides, open_reference
 from rsisr.jobs.provenance import PREVIEW, label, made_as, public_name
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.nets.recipe import Recipe
-from rsisr.readers import Scene, is_folder, is_virtual, open_raster, open_scene, open_sentinel2
+from rsisr.readers import Scene, is_folder, is_virtual, open_raster, open_scene
 from rsisr.writers.creation import parse_creation_options
 from rsisr.writers.publish import require_folder
 from rsisr.writers.sinks import IMAGE
@@ -37,7 +37,9 @@ def check_request(request: Request, recipe: Recipe) -> None:
     if not isinstance(request.pan, bool) and not recipe.pan:
         raise ModelError(label(request.pan), "these weights take no pan band", "drop --pan")
     if (request.guides or request.uncertainty) and not recipe.metres:
-        raise UsageError(recipe.name, "these weights are for plain images", "drop --guide and --uncertainty")
+        raise UsageError(
+            recipe.name, "these weights are for plain images", "drop --guide and --uncertainty"
+        )
     check_guides(request.guides)
     parse_creation_options(request.co)
     read_area(request.bbox, request.bbox_crs, request.aoi)

@@ -1,20 +1,18 @@
 """What is measured once for a scene, before its tiles: resampling, match, units and guides."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-
-from collections.abc import Sequence
-from rsisr.bands import CORE_BANDS, stand_ins
 from typing import Any
+
 from rsisr.align.dates import RegisteredDate
 from rsisr.align.match import match_scene
-from rsisr.align.sample import NoMatchError
-from rsisr.engine import DateGuide, Report
-from rsisr.jobs.dates import Candidate, choose_dates, open_reference
 from rsisr.align.pan import fit_pan
-from rsisr.engine import Encoding, Guide, PanGuide, Settings
-from rsisr.errors import FetchError, InputError
+from rsisr.align.sample import NoMatchError
+from rsisr.bands import CORE_BANDS, stand_ins
+from rsisr.engine import DateGuide, Encoding, Guide, PanGuide, Report, Settings
 from rsisr.grids.resampling import Regridded
+from rsisr.jobs.dates import Candidate, choose_dates, open_reference
 from rsisr.jobs.plan import first_notes, require_units
 from rsisr.jobs.provenance import public_name
 from rsisr.jobs.request import Request
@@ -48,7 +46,11 @@ class Prepared:
         for guide, (date, registered) in self.dates.items():
             if report.guided[guide] and registered.shift_m:
                 share = report.guided[guide] / report.pixels
-                phrases.append(f"{date.describe()} over {share:.0%}" if share >= 0.01 else f"{date.describe()} over less than 1%")
+                phrases.append(
+                    f"{date.describe()} over {share:.0%}"
+                    if share >= 0.01
+                    else f"{date.describe()} over less than 1%"
+                )
                 records.append(
                     {
                         "name": date.name,
@@ -62,8 +64,14 @@ class Prepared:
         return ", ".join(phrases) or unused, tuple(records)
 
 
-def prepare(scene: Scene, request: Request, recipe: Recipe, closing: ExitStack, dates: Sequence[Candidate] | None = None) -> Prepared:
-    """`closing` takes the further rasters that are opened. `dates` are the request's, if already chosen."""
+def prepare(
+    scene: Scene,
+    request: Request,
+    recipe: Recipe,
+    closing: ExitStack,
+    dates: Sequence[Candidate] | None = None,
+) -> Prepared:
+    """`closing` takes what is opened. `dates` are the request's guides, if already chosen."""
     settings = Settings(
         mask_clouds=request.mask_clouds,
         route=request.route,
@@ -106,11 +114,15 @@ def _match(prepared: Prepared, request: Request) -> None:
         if request.units != "input":
             require_units(reference, f"--units {request.units} would be a guess")
         match, bands = match_scene(scene, reference), scene.chosen or ()
-    gains, offsets = zip(*map(match.conversion, bands), strict=True) if bands else (match.gains, match.offsets)
+    gains, offsets = (
+        zip(*map(match.conversion, bands), strict=True) if bands else (match.gains, match.offsets)
+    )
     # Every band takes the units of the reference's band that is nearest to it.
     rows = stand_ins(bands, reference.bands or CORE_BANDS) or range(reference.band_count)
-    units = (own and tuple(own[row] for row in rows) for own in (reference.scales, reference.offsets))
-    encoding = Encoding(reference.dtype, reference.nodata, *units, conversion=(gains, offsets))
+    scales, zeros = (
+        own and tuple(own[row] for row in rows) for own in (reference.scales, reference.offsets)
+    )
+    encoding = Encoding(reference.dtype, reference.nodata, scales, zeros, (gains, offsets))
     position = match.moved(scene.grid)
     prepared.settings = replace(prepared.settings, position=position, encoding=encoding)
     prepared.tags["RSISR_MATCH"] = public_name(request.match)

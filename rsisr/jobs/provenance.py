@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Sequence
-from rsisr.nets.catalog import DEFAULT_MODEL, digest, shipped_weights
 from pathlib import Path
 
 from rsisr import __version__
@@ -11,6 +10,7 @@ from rsisr.arguments import Input
 from rsisr.errors import redacted
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.weights import Weights
+from rsisr.nets.catalog import DEFAULT_MODEL, digest, shipped_weights
 from rsisr.readers import RESULT_TAG, Scene, file_name, is_virtual, result_tags_of, stamps_of
 
 JOB_TAG, LAYER_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_LAYER", "RSISR_SOURCE"

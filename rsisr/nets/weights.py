@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 import safetensors.torch
@@ -9,10 +10,16 @@ import torch
 
 from rsisr.errors import ModelError
 from rsisr.nets.body import fold
-from rsisr.nets.catalog import DEFAULT_MODEL, FORMAT_VERSION, HEADER_KEY, Header, read_header, shipped_weights
-from rsisr.nets.stages import Stages
-from typing import TypeVar
+from rsisr.nets.catalog import (
+    DEFAULT_MODEL,
+    FORMAT_VERSION,
+    HEADER_KEY,
+    Header,
+    read_header,
+    shipped_weights,
+)
 from rsisr.nets.fast import FastBody
+from rsisr.nets.stages import Stages
 from rsisr.nets.wrapper import Upscaler
 
 _STAGES = "stages."
@@ -30,11 +37,13 @@ def count_parameters(model: Upscaler) -> int:
 
 def encode_weights(model: Upscaler, header: Header, stages: Stages | None = None) -> bytes:
     """Learned weights are stored in float16, which halves the file at no measurable cost."""
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for prefix, part in {"": model, **({_STAGES: stages} if stages else {})}.items():
         learned = {name for name, value in part.named_parameters() if value.requires_grad}
         tensors |= {
-            prefix + name: value.to("cpu", torch.float16 if name in learned else value.dtype).contiguous()
+            prefix + name: value.to(
+                "cpu", torch.float16 if name in learned else value.dtype
+            ).contiguous()
             for name, value in part.state_dict().items()
         }
     facts = {"parameters": count_parameters(model), "has_stages": bool(stages)}

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor
 
 from rsisr.dataset import simulate
-from rsisr.dataset.store import Dataset, Item, Part
+from rsisr.dataset.store import Dataset, Item, Part, Split
 from rsisr.errors import TrainingError
 from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.kernels import trim
@@ -41,12 +41,14 @@ def random_for(*key: int) -> Generator:
 
 
 class Sampler:
-    """Draws patches of the train split: by detail rather than area, turned and mirrored."""
+    """Draws patches of a split: by detail rather than area, turned and mirrored."""
 
-    def __init__(self, dataset: Dataset, patch_size: int, multiple: int) -> None:
+    def __init__(
+        self, dataset: Dataset, patch_size: int, multiple: int, split: Split = "train"
+    ) -> None:
         self.manifest = manifest = dataset.manifest
         sides = {
-            item: min(item.height, item.width) // manifest.scale for item in dataset.items("train")
+            item: min(item.height, item.width) // manifest.scale for item in dataset.items(split)
         }
         room = max(sides.values(), default=0) - 2 * MARGIN
         patch = min(max(patch_size, multiple), room) // multiple * multiple
@@ -76,7 +78,7 @@ class Sampler:
             parts = ("high", "low")
         chosen = torch.multinomial(weights, count, replacement=True, generator=random).tolist()
         draws = torch.rand(count, 5, generator=random).tolist()
-        crops = [self._crop(self.items[i], parts, *d) for i, d in zip(chosen, draws, strict=True)]
+        crops = [self.crop(self.items[i], parts, d) for i, d in zip(chosen, draws, strict=True)]
         stacks = (np.stack(part, dtype=np.float32) for part in zip(*crops, strict=True))
         high, *measured = (torch.from_numpy(stack) * manifest.unit for stack in stacks)
         if measured:
@@ -89,10 +91,11 @@ class Sampler:
             pan = simulate.displace_clouds(pan, random) if guided else None
         return Batch(pixels, pan, trim(high, MARGIN * manifest.scale))
 
-    def _crop(
-        self, item: Item, parts: tuple[Part, ...], down: float, across: float, *turns: float
+    def crop(
+        self, item: Item, parts: tuple[Part, ...], draw: list[float], high: np.ndarray | None = None
     ) -> list[np.ndarray]:
-        """`down` and `across` place the patch. Each of `turns` under a half mirrors it once."""
+        """Five numbers from 0 to 1 place the patch and turn it. `high` stands in for the item's."""
+        down, across, *turns = draw
         scale, is_pair = self.manifest.scale, "low" in parts
         step = scale if is_pair else 1
         top = int(down * ((item.height - self.side * scale) // step + 1)) * step
@@ -100,7 +103,8 @@ class Sampler:
         crops = []
         for part in parts:
             factor = {"high": scale, "low": 1, "pan": 2}[part]
-            crop = self.load(item, part)[:, top * factor // scale :, left * factor // scale :]
+            whole = self.load(item, part) if high is None or part != "high" else high
+            crop = whole[:, top * factor // scale :, left * factor // scale :]
             crop = crop[:, : self.side * factor, : self.side * factor]
             for axis in (axis for axis in (1, 2) if turns[axis - 1] < 0.5):
                 crop = np.flip(crop, axis)

@@ -14,7 +14,7 @@ from rsisr.errors import TrainingError
 from rsisr.nets.recipe import Recipe
 from rsisr.versioning import decode_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "rsisr_checkpoint"
 
 Parts = Mapping[str, nn.Module | Optimizer]

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rsisr.nets.recipe import Training
+from rsisr.training.ranks import Ranks
 
 _WARM_UP_STEPS = 50
 _MOMENTUM = 0.95
@@ -109,3 +110,25 @@ def _rotate(values: Tensor, bases: dict[int, Tensor]) -> Tensor:
     for axis, basis in bases.items():
         values = (values.movedim(axis, -1) @ basis).movedim(-1, axis)
     return values
+
+
+class Learner:
+    """A module's weights with their optimizer, kept alike on every rank."""
+
+    def __init__(self, module: nn.Module, plan: Training, ranks: Ranks) -> None:
+        self.plan, self.ranks = plan, ranks
+        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        self.optimizer = make_optimizer(self.weights or module.parameters(), plan)
+
+    def step(self, terms: dict[str, Tensor], step: int) -> dict[str, float] | None:
+        """Descend the term "loss", and return all the terms; None if they are not finite."""
+        self.optimizer.zero_grad()
+        torch.autograd.backward(terms["loss"], inputs=self.weights)
+        self.ranks.average_gradients(self.weights)
+        norm = nn.utils.get_total_norm([w.grad for w in self.weights if w.grad is not None])
+        values = self.ranks.mean(torch.stack([norm, *terms.values()]).detach())
+        if not values.isfinite().all():
+            return None
+        self.optimizer.param_groups[0]["lr"] = learning_rate(self.plan, step)
+        self.optimizer.step()
+        return dict(zip(terms, values[1:].tolist(), strict=True))

@@ -15,20 +15,20 @@ from rsisr.dataset.store import Dataset
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import Header, read_header
 from rsisr.nets.hardware import choose_device, choose_precision, own_settings, usable_cores
-from rsisr.nets.weights import encode_weights, load_network
+from rsisr.nets.recipe import StageName
+from rsisr.nets.stages import Stages
+from rsisr.nets.weights import load_network, load_stages, shipped_stages
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training import start
 from rsisr.training.batches import Sampler
-from rsisr.training.calibration import find_peaks, fit_thresholds
 from rsisr.training.checkpoint import Progress, encode_checkpoint, read_progress, restore
-from rsisr.training.ranks import join_ranks
+from rsisr.training.ranks import Ranks, join_ranks
 from rsisr.training.run_folder import RunFolder
+from rsisr.training.stages import StageTrainer
 from rsisr.training.trainer import Trainer
-from rsisr.training.validation import validation_set, whole_images
 
 _VALIDATIONS = 12
 _FEWEST_STEPS_BETWEEN = 10
-_CALIBRATION_PIXELS = 300_000
 _CHECKPOINT_SECONDS = 30
 _COLLAPSE_DB = 15
 _MOST_SETBACK_DB = 0.05  # of any one mode, for weights to count as the best
@@ -42,6 +42,7 @@ def train(
     steps: int | None = None,
     batch_size: int | None = None,
     init: str | Path | None = None,
+    stage: StageName | None = None,
     gan: bool = False,
     backbone: str | None = None,
     resume: bool = False,
@@ -57,7 +58,7 @@ def train(
     if threads is not None and threads < 1:
         raise UsageError(f"--threads {threads}", "is too few", "use 1 or more")
     data, folder = Dataset(Path(dataset)), RunFolder(Path(out))
-    request = start.Request(model, steps, batch_size, init, gan, backbone, seed)
+    request = start.Request(model, steps, batch_size, init, gan, backbone, seed, stage)
     resuming, weights = resume and folder.checkpoint.exists(), None
     if resuming:
         state = start.resumed(read_progress(folder.checkpoint), request, data.digest, folder.path)
@@ -73,12 +74,17 @@ def train(
         join_ranks(choose_device(device)) as ranks,
     ):
         torch.default_generator.manual_seed(state.seed)
-        network = Upscaler(state.recipe)
-        sampler = Sampler(data, state.recipe.training.patch_size, network.multiple)
-        if not resuming:
-            start.initialize(network, weights, sampler, state.seed)
-        network.to(ranks.device).precision = choose_precision(precision, ranks.device)
-        run = _Run(Trainer(network, sampler, ranks, state.seed), state, data, folder, on_validation)
+        batch_size = state.recipe.training.batch_size
+        if batch_size % ranks.count:
+            raise UsageError(
+                f"--batch-size {batch_size}",
+                f"cannot be shared by {ranks.count} ranks",
+                "use a multiple of that",
+            )
+        # A resumed run finds in its best weights what it only carries along.
+        source = folder.best if resuming and folder.best.exists() else weights
+        trainer = _trainer(state, data, source, resuming, ranks, precision)
+        run = _Run(trainer, state, folder, on_validation)
         if resuming:
             restore(folder.checkpoint, run.trainer.parts)
         ranks.wait_for_all()  # until every rank has seen the folder as it was
@@ -90,6 +96,32 @@ def train(
             if run.leads and state.step and not read_header(folder.best).steps:
                 on_note("No step beat the starting weights in every mode, so they stay the best")
     return folder.best
+
+
+def _trainer(
+    state: Progress,
+    data: Dataset,
+    weights: Path | None,
+    resuming: bool,
+    ranks: Ranks,
+    precision: str,
+) -> Trainer | StageTrainer:
+    recipe, stages = state.recipe, load_stages(weights) if weights else None
+    if not recipe.training.stage:
+        network = Upscaler(recipe)
+        if not resuming:
+            sampler = Sampler(data, recipe.training.patch_size, network.multiple)
+            start.initialize(network, weights, sampler, state.seed)
+        network.to(ranks.device).precision = choose_precision(precision, ranks.device)
+        return Trainer(network, stages, data, ranks, state.seed)
+    network = load_network(weights) if weights else Upscaler(recipe)
+    network.recipe, stages = recipe, stages or shipped_stages()
+    if recipe.training.refit_linear:  # a stage from scratch
+        stages.add_module(recipe.training.stage, Stages().get_submodule(recipe.training.stage))
+    trainer = StageTrainer(network, stages, data, ranks, state.seed)
+    if recipe.training.refit_linear and not resuming:
+        trainer.fit_filters()
+    return trainer
 
 
 def _lineage(data: Dataset, weights: Path | None) -> str:
@@ -104,21 +136,16 @@ class _Run:
 
     def __init__(
         self,
-        trainer: Trainer,
+        trainer: Trainer | StageTrainer,
         state: Progress,
-        data: Dataset,
         folder: RunFolder,
         on_validation: Callable[[dict[str, float]], None],
     ) -> None:
-        self.trainer, self.state, self.data, self.folder = trainer, state, data, folder
+        self.trainer, self.state, self.folder = trainer, state, folder
         self.on_validation, self.leads = on_validation, trainer.ranks.rank == 0
-        self.images = validation_set(data, trainer.model, trainer.ranks.device)
-        if not self.images["val"]:
-            raise TrainingError(data.folder, "has no validation split", "add more ground")
 
     def go(self, progress: OnProgress) -> None:
-        state, model = self.state, self.trainer.model
-        steps = state.recipe.training.steps if model.body else 0
+        state, steps = self.state, self.trainer.steps
         interval = max(_FEWEST_STEPS_BETWEEN, -(-steps // _VALIDATIONS))
         if not state.log:
             self._validate()
@@ -135,12 +162,12 @@ class _Run:
                 saved = time.monotonic()
             if self.leads:
                 progress(state.step, steps)
-        if self.leads and model.body:
-            self._calibrate()
+        if self.leads:
+            self.trainer.finish(self.folder)
 
     def _validate(self) -> None:
-        state, model, folder = self.state, self.trainer.model, self.folder
-        scores, merit = self.trainer.validate(self.images)
+        state, folder = self.state, self.folder
+        scores, merit = self.trainer.validate()
         if state.log and not scores["val"] > state.log[0]["val"] - _COLLAPSE_DB:
             raise self._divergence(f"the gain fell to {scores['val']:.1f} dB at step {state.step}")
         terms = state.unlogged[0] if state.unlogged else {}
@@ -148,8 +175,7 @@ class _Run:
         state.log.append({"step": float(state.step), **losses, **scores})
         state.unlogged = []
         is_best = merit is None or state.best_score is None or merit > state.best_score
-        if not (self.trainer.vgg or self.trainer.adversary):  # which trade PSNR away on purpose
-            is_best &= all(scores[m] > state.log[0][m] - _MOST_SETBACK_DB for m in self.images)
+        is_best &= all(scores[m] > state.log[0][m] - _MOST_SETBACK_DB for m in self.trainer.guarded)
         if is_best:
             state.best_score = merit
         if not self.leads:
@@ -161,8 +187,7 @@ class _Run:
             folder.write(folder.checkpoint, encode_checkpoint(self.trainer.parts, unvalidated))
         if is_best:
             header = Header(state.recipe, state.data, state.step, scores=scores)
-            folder.write(folder.best, encode_weights(model, header))
-            folder.write_samples(model, self.images["val"])
+            self.trainer.save_best(folder, header)
         folder.write_log(state.log)
         self._save()
 
@@ -178,15 +203,3 @@ class _Run:
             self.folder.write(
                 self.folder.checkpoint, encode_checkpoint(self.trainer.parts, self.state)
             )
-
-    def _calibrate(self) -> None:
-        best, device = self.folder.best, self.trainer.ranks.device
-        model, header = load_network(best), read_header(best)
-        if model.classifier:
-            images = whole_images(self.data, "train", model.multiple, _CALIBRATION_PIXELS)
-            fit_thresholds(model.to(device), [image.to(device) for image in images])
-        else:
-            on_cpu = validation_set(self.data, model, torch.device("cpu"))
-            peaks = find_peaks(model, self.trainer.sampler, on_cpu)
-            header = msgspec.structs.replace(header, peaks=peaks)
-        self.folder.write(best, encode_weights(model, header))

@@ -107,16 +107,24 @@ class SeriesSampler:
         pixels, pan = simulate.random_sensor(count, random).observe(truth, random)
         ghosts = draws.objects(0.35)
         brightness = draws.uniform(-0.15, 1) ** 3 * 0.4 + 0.02
-        shown = [_as_found(guide, draws) + ghosts * brightness * draws.chance(0.8) for guide in guides]
+        shown = [
+            _as_found(guide, draws) + ghosts * brightness * draws.chance(0.8) for guide in guides
+        ]
         weights = [
-            (3 - 6 * draws.chance(0.15) * (draws.field(3, step=SCALE) + draws.uniform(0, 2))).clamp(0, 1)
+            (3 - 6 * draws.chance(0.15) * (draws.field(3, step=SCALE) + draws.uniform(0, 2))).clamp(
+                0, 1
+            )
             for _ in guides
         ]
         pixels, pan = [*measured, *(pixels, pan)[len(measured) :]]
-        return Scenario(truth, pixels, pan, tuple(shown), tuple(weights), 1 + _GHOST_WEIGHT * ghosts)
+        return Scenario(
+            truth, pixels, pan, tuple(shown), tuple(weights), 1 + _GHOST_WEIGHT * ghosts
+        )
 
     def _register(self, item: Item, other: Item) -> np.ndarray:
-        own, guide = (torch.from_numpy(self.patches.load(i).astype(np.float32)) for i in (item, other))
+        own, guide = (
+            torch.from_numpy(self.patches.load(i).astype(np.float32)) for i in (item, other)
+        )
         return (guide if other is item else _moved(guide, _shift_between(own, guide))).numpy()
 
 
@@ -144,7 +152,9 @@ def _shift_between(image: Tensor, other: Tensor) -> Tensor:
     for _ in range(8):
         seen = _moved(moving, shift)
         slopes = kernels.trim(torch.stack(torch.gradient(seen, dim=(-2, -1))), 4).flatten(1)
-        step = torch.linalg.pinv(slopes @ slopes.T) @ slopes @ kernels.trim(wanted - seen, 4).flatten()
+        step = (
+            torch.linalg.pinv(slopes @ slopes.T) @ slopes @ kernels.trim(wanted - seen, 4).flatten()
+        )
         shift = (shift + step).clamp(-3, 3)
     return shift
 
@@ -202,11 +212,13 @@ class FurtherSampler:
         self._reduced = lru_cache(1024)(self._reduce)
 
     def draw(self, count: int, random: Generator) -> Scenario:
-        """The further bands are SWIR1, SWIR2 and a mixture, which stands in for the coastal band."""
+        """The further bands are SWIR1, SWIR2, and a mixture in place of the coastal band."""
         crops = []
         for index in torch.multinomial(self.weights, count, True, generator=random).tolist():
             image, draw = self._reduced(self.items[index]), torch.rand(5, generator=random).tolist()
-            top, left = (int(d * (n - self.side + 1)) for d, n in zip(draw, image.shape[1:], strict=False))
+            top, left = (
+                int(d * (n - self.side + 1)) for d, n in zip(draw, image.shape[1:], strict=False)
+            )
             crop = image[:, top : top + self.side, left : left + self.side]
             crop = crop.flip([axis for axis in (1, 2) if draw[axis + 1] < 0.5])
             crops.append(crop.mT if draw[4] < 0.5 else crop)
@@ -214,7 +226,9 @@ class FurtherSampler:
         truth = torch.stack(crops) * (0.12 * draws.normal(6, 1, 1)).exp()
         shares = torch.tensor([1.0, -0.15, 0, 0, 0, 0]).view(6, 1, 1) + 0.06 * draws.normal(6, 1, 1)
         shares = shares.lerp(draws.uniform(bands=6) ** 3, draws.chance(0.5))
-        mixture = (truth.clamp_min(1e-3) ** draws.uniform(0.8, 1.2, 6) * shares).sum(1, keepdim=True)
+        mixture = (truth.clamp_min(1e-3) ** draws.uniform(0.8, 1.2, 6) * shares).sum(
+            1, keepdim=True
+        )
         truth = torch.cat([truth, mixture], 1)
         return Scenario(truth, *simulate.random_sensor(count, random).observe(truth, random))
 

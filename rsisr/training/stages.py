@@ -2,28 +2,31 @@
 
 import copy
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
-from torch import Generator, Tensor
+from msgspec.structs import replace
+from torch import Tensor
 from torch.nn import functional
 
-from rsisr.dataset.store import Dataset, Split
+from rsisr.dataset.store import SPLITS, Dataset, Split
 from rsisr.nets import linear, onednn
 from rsisr.nets.catalog import Header
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
-from rsisr.nets.recipe import Recipe
+from rsisr.nets.recipe import Recipe, Training
 from rsisr.nets.stages import Stages
-from rsisr.nets.stages.detail import SCALE, cut_to, filtered, to_subpixels
+from rsisr.nets.stages.detail import SCALE, to_subpixels
 from rsisr.nets.stages.fusion import Evidence
 from rsisr.nets.weights import encode_weights
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import random_for
+from rsisr.training.checkpoint import Parts
 from rsisr.training.optimizers import Learner
 from rsisr.training.ranks import Ranks
+from rsisr.training.run_folder import RunFolder
 from rsisr.training.scenarios import FurtherSampler, Scenario, SeriesSampler
 
 # A batch costs several steps to prepare, so each is drawn this often, from a moving pool.
@@ -51,16 +54,21 @@ class StageTrainer:
         self.model, self.stages, self.ranks, self.seed = model, stages.to(ranks.device), ranks, seed
         self.plan = plan = model.recipe.training
         self.stage = stages.eval().get_submodule(str(plan.stage))
-        integers = ranks.device.type == "cpu" and onednn.has_integers()
-        self.frozen = copy.deepcopy(model).for_inference(ranks.device, torch.float32, integers)
         self.learner = Learner(self.stage, plan, ranks)
-        self.parts = {"stages": stages, "optimizer": self.learner.optimizer}
-        self.samplers = {split: self._samplers(dataset, split) for split in ("train", "val")}
+        self.parts: Parts = {"model": model, "stages": stages, "optimizer": self.learner.optimizer}
+        self.samplers = {split: self._samplers(dataset, split) for split in SPLITS[:2]}
         self._pooled = lru_cache(_POOL)(lambda index: self._example("train", index, ranks.rank))
         self._held_out: list[Example] = []
-        self.guarded_scores = ["val"]
+        self.steps, self.guarded = plan.steps, ["val"]
 
-    def _samplers(self, dataset: Dataset, split: Any) -> list[SeriesSampler | FurtherSampler]:
+    @cached_property
+    def frozen(self) -> Upscaler:
+        """Made on first use, when a resumed run has its weights."""
+        device = self.ranks.device
+        integers = device.type == "cpu" and onednn.has_integers()
+        return copy.deepcopy(self.model).for_inference(device, torch.float32, integers)
+
+    def _samplers(self, dataset: Dataset, split: Split) -> list[SeriesSampler | FurtherSampler]:
         size, stage = self.plan.patch_size, self.plan.stage
         if stage == "further":
             return [FurtherSampler(dataset, split, size)]
@@ -77,7 +85,9 @@ class StageTrainer:
         sampler, count = self.samplers["train"][0], self.plan.batch_size
         drawn = [sampler.draw(count, random_for(self.seed, i, 1)) for i in range(_FILTER_BATCHES)]
         for mode in range(len(filters.filters)):
-            batches = [(s.pixels, s.pan if mode else None, trim(s.truth, MARGIN * SCALE)) for s in drawn]
+            batches = [
+                (s.pixels, s.pan if mode else None, trim(s.truth, MARGIN * SCALE)) for s in drawn
+            ]
             if filters.recipe.bands == 1:
                 batches = [(_apart(x[:, 4:]), None, _apart(y[:, 4:])) for x, _, y in batches]
             filters.fit_filter(batches, mode)
@@ -92,7 +102,7 @@ class StageTrainer:
 
     @torch.no_grad()
     def validate(self) -> tuple[dict[str, float], float | None]:
-        """The gain in dB: over the model alone, the linear filter, or the input's local contrast."""
+        """The gain in dB over the model alone, the linear filter, or the local contrast."""
         self._held_out = self._held_out or [
             self._example("val", index) for index in range(_VALIDATION_BATCHES)
         ]
@@ -100,8 +110,14 @@ class StageTrainer:
         gain = 10 / math.log(10) * fmean(gains)
         return {"val": gain}, gain
 
-    def encode(self, header: Header) -> bytes:
-        return encode_weights(self.model, header, self.stages)
+    def save_best(self, folder: RunFolder, header: Header) -> None:
+        # The model keeps its own plan, and its ranges for 8-bit inference.
+        recipe = replace(header.recipe, training=Training())
+        header = replace(header, recipe=recipe, peaks=getattr(self.model.body, "peaks", []))
+        folder.write(folder.best, encode_weights(self.model, header, self.stages))
+
+    def finish(self, folder: RunFolder) -> None:
+        pass
 
     def _loss(self, example: Example, with_stage: bool = True) -> Tensor:
         """The logarithm of the squared error, or twice the negative log-likelihood."""
@@ -120,7 +136,10 @@ class StageTrainer:
         samplers, stages = self.samplers[split], self.stages
         count = self.plan.batch_size // (self.ranks.count if split == "train" else 1)
         scenario = samplers[index % len(samplers)].draw(count, random)
-        pixels, kind, use_pan = scenario.pixels.to(device), *torch.rand(2, generator=random).tolist()
+        pixels, kind, use_pan = (
+            scenario.pixels.to(device),
+            *torch.rand(2, generator=random).tolist(),
+        )
         pan = scenario.pan.to(device) if use_pan < 0.45 and self.model.recipe.pan else None
         truth = to_subpixels(trim(scenario.truth.to(device), MARGIN * SCALE))
         result, recipe, reliance = self._upscaled(pixels[:, :4], pan), self.model.recipe, None
@@ -142,10 +161,14 @@ class StageTrainer:
             change, reliance = stages.fusion(self._weighed(scenario, pan, result, guides))
             result = result + change
         if result.shape != truth.shape:
-            further = map(stages.further, stages.further.weigh(pixels[:, :4], result, pixels[:, 4:]))
+            further = map(
+                stages.further, stages.further.weigh(pixels[:, :4], result, pixels[:, 4:])
+            )
             result = torch.cat([result, *further], 1)
         rows = range(4) if scenario.guides else range(4, truth.shape[1])
-        found = stages.uncertainty.weigh(pixels, result, float(pan is not None), reliance, recipe, rows)
+        found = stages.uncertainty.weigh(
+            pixels, result, float(pan is not None), reliance, recipe, rows
+        )
         return Example(found, (result - truth)[:, list(rows)], found.contrast[:, :, None])
 
     def _upscaled(self, pixels: Tensor, pan: Tensor | None) -> Tensor:
@@ -160,13 +183,19 @@ class StageTrainer:
         if not recipe.linear:
             return to_subpixels(linear.cubic(pixels, SCALE, self.model.phase))
         parts = [self.stages.fusion.linear(pixels[:, :4], pan)]
-        parts += [self.stages.further.linear(band) for band in pixels[:, 4:].split(1, 1) if band.numel()]
+        parts += [
+            self.stages.further.linear(band) for band in pixels[:, 4:].split(1, 1) if band.numel()
+        ]
         return to_subpixels(torch.cat(parts, 1))
 
-    def _weighed(self, scenario: Scenario, pan: Tensor | None, result: Tensor, count: int) -> Evidence:
+    def _weighed(
+        self, scenario: Scenario, pan: Tensor | None, result: Tensor, count: int
+    ) -> Evidence:
         fusion, device = self.stages.fusion, result.device
         guides = [
-            fusion.describe(to_subpixels(guide.to(device)), weight.to(device), result, pan is not None)
+            fusion.describe(
+                to_subpixels(guide.to(device)), weight.to(device), result, pan is not None
+            )
             for guide, weight in zip(scenario.guides[:count], scenario.guide_weights, strict=False)
         ]
         channels = None if pan is None else functional.pixel_unshuffle(pan, 2)

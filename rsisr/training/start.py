@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rsisr.dataset.store import Dataset, Manifest
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import DEFAULT_MODEL, find_recipe, model_names, read_header, shipped_weights
-from rsisr.nets.recipe import FastShape, Losses, Recipe
+from rsisr.nets.recipe import FastShape, Losses, Recipe, StageName, Training
 from rsisr.nets.weights import load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Sampler, random_for
@@ -18,6 +18,11 @@ from rsisr.training.checkpoint import Progress
 FROM_SCRATCH = "none"
 _FILTER_BATCHES = 64
 _FINE_TUNING_RATE = 3e-4
+_STAGE_PLANS = {
+    "fusion": Training(steps=6000, batch_size=8, learning_rate=3e-3),
+    "further": Training(steps=6000, batch_size=8, patch_size=22, learning_rate=3e-3),
+    "uncertainty": Training(steps=1500, batch_size=6, patch_size=24, learning_rate=3e-3),
+}
 _PAPER_LOSSES = Losses(log_mse=0.0, l1=1.0, perceptual=0.5, adversarial=0.9)
 
 
@@ -31,6 +36,7 @@ class Request(NamedTuple):
     gan: bool
     backbone: str | None
     seed: int | None
+    stage: StageName | None = None
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         given = {key: getattr(self, key) for key in ("steps", "batch_size", "backbone")}
@@ -50,6 +56,8 @@ class Request(NamedTuple):
 
 def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
     """The recipe of a new run, and the weights that it fine-tunes, if any."""
+    if request.stage:
+        return _fresh_stage(request, request.stage, dataset)
     init = request.init
     named = None if init in (None, FROM_SCRATCH) else _weights_file(str(init))
     if request.model is None and named:
@@ -82,6 +90,26 @@ def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
     return recipe, named
 
 
+def _fresh_stage(request: Request, stage: StageName, dataset: Dataset) -> tuple[Recipe, Path]:
+    """The model that it works on stays as it is. With no starting weights, the stage is new."""
+    if stage not in _STAGE_PLANS or request.gan:
+        raise UsageError(
+            f"--stage {stage}",
+            "is not a plain stage",
+            f"use {', '.join(_STAGE_PLANS)}, without --gan",
+        )
+    is_new = request.init == FROM_SCRATCH
+    weights = _weights_file(str((not is_new and request.init) or request.model or DEFAULT_MODEL))
+    recipe, plan = (
+        read_header(weights).recipe,
+        replace(_STAGE_PLANS[stage], stage=stage, refit_linear=is_new),
+    )
+    if dataset.manifest.kind == "images" or not (recipe.metres and recipe.wrapper):
+        raise UsageError(f"--stage {stage}", "needs Sentinel-2 and a model for Landsat", "drop it")
+    plan = plan if is_new else replace(plan, learning_rate=_FINE_TUNING_RATE)
+    return request.applied_to(replace(recipe, training=plan)), weights
+
+
 def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Progress:
     """The stored run. Only its number of steps may change."""
     stored, asked = state.recipe, request.applied_to(state.recipe)
@@ -89,6 +117,7 @@ def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Pr
     changes = {
         "dataset": dataset != state.dataset,
         "--model": network != stored.network,
+        "--stage": request.stage not in (None, stored.training.stage),
         "--seed": request.seed not in (None, state.seed),
         "--batch-size": asked.training.batch_size != stored.training.batch_size,
         "--gan": asked.training.losses != stored.training.losses,

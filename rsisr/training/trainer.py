@@ -3,41 +3,57 @@
 from statistics import fmean
 
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from msgspec.structs import replace
+from torch import Tensor
 
-from rsisr.errors import UsageError
+from rsisr.dataset.store import Dataset
+from rsisr.errors import TrainingError
+from rsisr.nets.catalog import Header, read_header
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import ROUTES
+from rsisr.nets.stages import Stages
 from rsisr.nets.vgg import load_vgg
+from rsisr.nets.weights import encode_weights, load_network
 from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Batch, Sampler, Teacher, random_for
+from rsisr.training.calibration import find_peaks, fit_thresholds
+from rsisr.training.checkpoint import Parts
 from rsisr.training.losses import PIXEL_LOSSES, Adversary, in_units_of_detail, perceptual_distance
-from rsisr.training.optimizers import depth_share, learning_rate, make_optimizer
+from rsisr.training.optimizers import Learner, depth_share
 from rsisr.training.ranks import Ranks
-from rsisr.training.validation import ValidationSet, gains, predict
+from rsisr.training.run_folder import RunFolder
+from rsisr.training.validation import gains, predict, validation_set, whole_images
+
+_CALIBRATION_PIXELS = 300_000
 
 
 class Trainer:
-    def __init__(self, model: Upscaler, sampler: Sampler, ranks: Ranks, seed: int) -> None:
-        self.model, self.sampler, self.ranks, self.seed = model, sampler, ranks, seed
-        self.plan = plan = model.recipe.training
-        if plan.batch_size % ranks.count:
-            raise UsageError(
-                f"--batch-size {plan.batch_size}",
-                f"cannot be shared by {ranks.count} ranks",
-                "use a multiple of that",
-            )
-        self.learned = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimizer = make_optimizer(self.learned or model.parameters(), plan)
-        self.parts: dict[str, nn.Module | Optimizer] = {"model": model, "optimizer": self.optimizer}
+    def __init__(
+        self, model: Upscaler, stages: Stages | None, dataset: Dataset, ranks: Ranks, seed: int
+    ) -> None:
+        """`stages` are only carried along."""
+        self.model, self.stages, self.dataset = model, stages, dataset
+        self.ranks, self.seed, self.plan = ranks, seed, model.recipe.training
+        self.sampler, plan = Sampler(dataset, self.plan.patch_size, model.multiple), self.plan
+        self.steps = plan.steps if model.body else 0
+        self.learner = Learner(model, plan, ranks)
+        self.parts: Parts = {"model": model, "optimizer": self.learner.optimizer}
+        self.images = validation_set(dataset, model, ranks.device)
+        if not self.images["val"]:
+            raise TrainingError(dataset.folder, "has no validation split", "add more ground")
+        # No mode may get worse, but for losses that trade PSNR away on purpose.
+        self.guarded = [] if plan.losses.perceptual or plan.losses.adversarial else [*self.images]
         self.teacher = plan.teacher and Teacher(plan.teacher, ranks.device, model.precision)
         self.vgg = load_vgg(plan.backbone).to(ranks.device) if plan.losses.perceptual else None
         self.adversary = Adversary(model.recipe, ranks) if plan.losses.adversarial else None
         if self.adversary:
-            self.parts["discriminator"] = self.adversary.network
-            self.parts["discriminator_optimizer"] = self.adversary.optimizer
+            network, optimizer = self.adversary.network, self.adversary.optimizer
+            self.parts = {
+                **self.parts,
+                "discriminator": network,
+                "discriminator_optimizer": optimizer,
+            }
 
     def step(self, step: int) -> dict[str, float] | None:
         """Learn from one batch, and return each loss term; None if they are not finite."""
@@ -54,34 +70,46 @@ class Trainer:
                 losses = self.adversary.losses(*in_units_of_detail(result, target))
             terms["adversarial"], terms["discriminator"] = losses
             self.adversary.find_gradients(terms["discriminator"])
-        terms = {"loss": self._total(terms), **terms}
-        self.optimizer.zero_grad()
-        torch.autograd.backward(terms["loss"], inputs=self.learned)
-        self.ranks.average_gradients(self.learned)
-        norm = nn.utils.get_total_norm([w.grad for w in self.learned if w.grad is not None])
-        values = self.ranks.mean(torch.stack([norm, *terms.values()]).detach())
-        if not values.isfinite().all():
-            return None
-        self.optimizer.param_groups[0]["lr"] = learning_rate(plan, step)
-        self.optimizer.step()
-        if self.adversary:
+        values = self.learner.step({"loss": self._total(terms), **terms}, step)
+        if values and self.adversary:
             self.adversary.optimizer.step()
-        return dict(zip(terms, values[1:].tolist(), strict=True))
+        return values
 
     @torch.no_grad()
-    def validate(self, images: ValidationSet) -> tuple[dict[str, float], float | None]:
+    def validate(self) -> tuple[dict[str, float], float | None]:
         """Gains over cubic in dB, and the merit by which the best weights are chosen.
 
         That is the mean gain or, with a perceptual loss, the loss to the target. Adversarial
         training has none: by any distance to the target, the weights nearest the start would win.
         """
-        scores = gains(self.model, images)
+        scores = gains(self.model, self.images)
         merit = fmean(scores.values())
         if self.vgg:
-            terms = [self._reference_terms(predict(self.model, i), i.target) for i in images["val"]]
+            terms = [
+                self._reference_terms(predict(self.model, i), i.target) for i in self.images["val"]
+            ]
             scores["val_perceptual"] = fmean(float(each["perceptual"]) for each in terms)
             merit = -fmean(float(self._total(each)) for each in terms)
         return scores, None if self.adversary else merit
+
+    def save_best(self, folder: RunFolder, header: Header) -> None:
+        folder.write(folder.best, encode_weights(self.model, header, self.stages))
+        folder.write_samples(self.model, self.images["val"])
+
+    def finish(self, folder: RunFolder) -> None:
+        """Give the best weights their routing thresholds, or the ranges for 8-bit inference."""
+        model, header, device = (
+            load_network(folder.best),
+            read_header(folder.best),
+            self.ranks.device,
+        )
+        if model.classifier:
+            images = whole_images(self.dataset, "train", model.multiple, _CALIBRATION_PIXELS)
+            fit_thresholds(model.to(device), [image.to(device) for image in images])
+        elif model.body:
+            on_cpu = validation_set(self.dataset, model, torch.device("cpu"))
+            header = replace(header, peaks=find_peaks(model, self.sampler, on_cpu))
+        folder.write(folder.best, encode_weights(model, header, self.stages))
 
     def _reference_terms(self, result: Tensor, target: Tensor) -> dict[str, Tensor]:
         weights = self.plan.losses

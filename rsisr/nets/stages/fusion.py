@@ -129,7 +129,9 @@ def _steps(pan: Tensor) -> Tensor:
 
 def _compared(steps: Tensor, other: Tensor) -> Tensor:
     """How the scene's and a guide's pan detail correlate, and which is the stronger."""
-    sums = torch.stack([(a * b).mean(1) for a, b in ((steps, steps), (other, other), (steps, other))], 1)
+    sums = torch.stack(
+        [(a * b).mean(1) for a, b in ((steps, steps), (other, other), (steps, other))], 1
+    )
     first, second, both = sums.unbind(1)
     first, second = first + NOISE_FLOOR**2, second + NOISE_FLOOR**2
     return torch.stack([both / (first * second).sqrt(), (first - second) / (first + second)], 1)

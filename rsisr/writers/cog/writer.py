@@ -1,9 +1,8 @@
 """A Cloud Optimized GeoTIFF written in one pass, by many threads, and resumable after a kill."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
