@@ -16,7 +16,7 @@ from rsisr.nets.recipe import StageName
 from rsisr.shipping import shipped
 
 if TYPE_CHECKING:
-    from rsisr.dataset.parts import Summary
+    from rsisr.dataset.patches import Summary
 
 _PATCHES, _TRAINING, _COMPARISON = "Patches", "Training", "Comparison"
 
@@ -67,7 +67,7 @@ def build_dataset(
     scale: Annotated[int | None, option(INPUT, "N", "With --images: 2, 3, 4 or 8.")] = None,
     bands: Annotated[
         str | None,
-        options.band_option(INPUT, "The bands to keep, or all. Default: blue, green, red, nir."),
+        options.band_option(INPUT, "The bands of Landsat, or of Sentinel-2 alone. Default: all."),
     ] = None,
     max_days: Annotated[
         int | None, option(_PATCHES, "N", "The most days between the two of a pair. Default: 15.")
@@ -106,8 +106,12 @@ def _lines(summary: "Summary") -> Iterator[str]:
         if pair.shift_m:
             shift = f"shift {pair.shift_m[0]:+.1f} m east, {pair.shift_m[1]:+.1f} m north"
         yield f"{pair.landsat} + {pair.sentinel2}\n  {days}, {shift}, {pair.patches} patches"
+        if pair.pan:
+            yield f"  pan band: {pair.pan}"
     splits = ", ".join(f"{count} {split}" for split, count in summary.splits.items())
     yield f"{summary.out}: {summary.patches} patches ({splits})"
+    if summary.kind != "images":
+        yield f"With SWIR: {summary.parts.get('swir', 0)}"
     yield f"Rejected: {summary.rejections or 'none'}"
 
 

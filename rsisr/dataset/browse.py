@@ -21,13 +21,13 @@ _ROWS = {"train": 4, "val": 1, "test": 1}
 _COLUMNS, _SIDE, _GAP, _CAPTION = 3, 240, 12, 18
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     item: Item
     outline: Geometry | None
     properties: Mapping[str, object]
 
 
-def geojson_index(entries: Sequence[Entry]) -> bytes:
+def geojson_index(entries: Sequence[IndexEntry]) -> bytes:
     features = [
         {
             "type": "Feature",

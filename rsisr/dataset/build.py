@@ -9,18 +9,18 @@ import msgspec
 import shapely
 from msgspec.structs import replace
 
-from rsisr.arguments import OnProgress, Source, no_progress
-from rsisr.dataset import catalog
-from rsisr.dataset.browse import INDEX, SHEET, Entry, contact_sheet, geojson_index
-from rsisr.dataset.folder import Folder
-from rsisr.dataset.pairing import find_pairs
-from rsisr.dataset.pairs import pair_job
-from rsisr.dataset.parts import REFLECTANCE_UNIT, Cause, Job, PairReport, Part, Summary
+from rsisr.arguments import BandList, OnProgress, Source, band_list, no_progress
+from rsisr.dataset import inventory
+from rsisr.dataset.browse import INDEX, SHEET, IndexEntry, contact_sheet, geojson_index
+from rsisr.dataset.pairs import find_pairs, pair_job
+from rsisr.dataset.patches import REFLECTANCE_UNIT, Cause, CutJob, Cuttings, PairReport, Summary
 from rsisr.dataset.pieces import piece_jobs
 from rsisr.dataset.simulate import SCALE
-from rsisr.dataset.splits import split_by_ground, split_by_group
+from rsisr.dataset.splits import name_places, split_by_ground, split_by_group
 from rsisr.dataset.store import SPLITS, Dataset, Kind, Manifest, Split
+from rsisr.dataset.writer import DatasetWriter
 from rsisr.errors import InputError, UsageError
+from rsisr.nets.hardware import own_settings, usable_cores
 
 IMAGE_SCALES = (2, 3, 4, 8)
 MIN_PATCH_SIZE = 16
@@ -40,34 +40,41 @@ def build_dataset(
     sentinel2: Source | None = None,
     images: Source | None = None,
     scale: int | None = None,
+    bands: BandList | None = None,
     max_days: int = 15,
     patch_size: int = 80,
     seed: int = 0,
     overwrite: bool = False,
+    threads: int | None = None,
     progress: OnProgress = no_progress,
 ) -> Summary:
     """Give `landsat` and `sentinel2`, `sentinel2` alone, or `images` and `scale`.
 
+    `bands` are those of Landsat or, without it, of Sentinel-2; by default all that they have.
     The same call resumes a build that was stopped.
     """
     out, warnings = Path(out), list[str]()
-    _check_numbers(max_days, patch_size, seed)
+    _check_numbers(max_days, patch_size, seed, threads)
+    chosen = band_list(bands) or "all"
     kind: Kind
     if images is not None and landsat is None and sentinel2 is None:
         if scale is None or scale not in IMAGE_SCALES:
             raise UsageError(None, "--images needs --scale 2, 3, 4 or 8")
-        sources = catalog.image_sources(Path(images), out, warnings.append)
+        if bands is not None:
+            raise UsageError("--bands", "has no meaning with --images", "leave it out")
+        sources = inventory.list_images(Path(images), out, warnings.append)
         kind, jobs = "images", piece_jobs("images", Path(images), sources, scale)
     elif images is None and sentinel2 is not None:
         if scale not in (None, SCALE):
             raise UsageError(
                 None, f"--scale {scale} needs --images", "Landsat to Sentinel-2 is always 3"
             )
-        scale, sources = SCALE, catalog.sentinel2_sources(Path(sentinel2), warnings.append)
+        scale, own_bands = SCALE, chosen if landsat is None else "all"
+        sources = inventory.list_sentinel2(Path(sentinel2), own_bands, warnings.append)
         if landsat is None:
             kind, jobs = "simulated", piece_jobs("simulated", Path(sentinel2), sources, scale)
         else:
-            landsats = catalog.landsat_sources(Path(landsat), warnings.append)
+            landsats = inventory.list_landsat(Path(landsat), chosen, warnings.append)
             warnings += [
                 f"{source.path}: has no date, so --max-days does not apply; add one to its name"
                 for source in landsats + sources
@@ -80,100 +87,116 @@ def build_dataset(
             None, "give --landsat with --sentinel2, --sentinel2 alone, or --images alone"
         )
 
-    folder = Folder(out, jobs, seed)
-    with folder.held(overwrite):
-        parts, failures = _cut_all(folder, jobs, progress)
-        entries = _assign_splits(jobs, parts, seed)
-        summary = _summarise(out, kind, parts, entries, warnings + failures)
+    writer = DatasetWriter(out, jobs, seed)
+    with own_settings(threads or usable_cores()), writer.held(overwrite):
+        all_cuttings, failures = _cut_all(writer, jobs, progress)
+        entries = _assign_splits(jobs, all_cuttings, seed)
+        summary = _summarise(out, kind, all_cuttings, entries, warnings + failures)
         if not all(summary.splits.values()):
             raise InputError(out, *_why_too_few(summary, failures, patch_size))
         unit = REFLECTANCE_UNIT
         if kind == "images":
-            unit = 1 / (255 if sources[0].is_bytes else max(p.largest for p in parts) or 1)
+            unit = 1 / (255 if sources[0].is_bytes else max(p.largest for p in all_cuttings) or 1)
         kept = [entry for group in entries for entry in group]
         items = [entry.item for entry in kept]
         manifest = Manifest(kind, sources[0].bands, scale, unit, _DESCRIPTIONS[kind], items)
+        if kind != "images":
+            places = name_places(Dataset(out, manifest), [entry.outline for entry in kept])
+            items = [replace(item, place=place) for item, place in zip(items, places, strict=True)]
+            manifest = replace(manifest, items=items)
         files = {INDEX: geojson_index(kept), SHEET: contact_sheet(Dataset(out, manifest))}
-        shards = {item.shard for part in parts for item in part.items}
-        folder.finish(files, msgspec.json.encode(manifest), shards)
+        shards = {item.shard for cuttings in all_cuttings for item in cuttings.items}
+        writer.finish(files, msgspec.json.encode(manifest), shards)
     return summary
 
 
-def _check_numbers(max_days: int, patch_size: int, seed: int) -> None:
+def _check_numbers(max_days: int, patch_size: int, seed: int, threads: int | None) -> None:
     limits = (
         ("max-days", max_days, 0),
         ("patch-size", patch_size, MIN_PATCH_SIZE),
         ("seed", seed, 0),
+        ("threads", threads, 1),
     )
     for option, value, least in limits:
-        if value < least:
+        if value is not None and value < least:
             raise UsageError(None, f"--{option} {value} is too small", f"give {least} or more")
 
 
 def _cut_all(
-    folder: Folder, jobs: Sequence[Job], progress: OnProgress
-) -> tuple[list[Part], list[str]]:
-    """A pair or file that fails gives an empty part and a message."""
+    writer: DatasetWriter, jobs: Sequence[CutJob], progress: OnProgress
+) -> tuple[list[Cuttings], list[str]]:
+    """A pair or file that fails gives no patches, and a message."""
     total = max(sum(job.candidates for job in jobs), 1)
 
-    def report(start: int, job: Job, seen: int) -> None:
+    def report(start: int, job: CutJob, seen: int) -> None:
         progress(start + min(seen, job.candidates), total)
 
-    parts, failures, done = [], [], 0
+    all_cuttings, failures, done = [], [], 0
     for job in jobs:
         try:
-            part = folder.part(job, partial(report, done, job))
+            cuttings = writer.cuttings(job, partial(report, done, job))
         except InputError as error:
-            part = Part(pair=job.pair and replace(job.pair, error=str(error)))
+            cuttings = Cuttings(pair=job.pair and replace(job.pair, error=str(error)))
             failures.append(str(error))
         else:
-            failures += [part.pair.error] if part.pair and part.pair.error else []
-        parts.append(part)
+            failures += [cuttings.pair.error] if cuttings.pair and cuttings.pair.error else []
+        all_cuttings.append(cuttings)
         done += job.candidates
         progress(done, total)
-    return parts, failures
+    return all_cuttings, failures
 
 
-def _assign_splits(jobs: Sequence[Job], parts: Sequence[Part], seed: int) -> list[list[Entry]]:
-    """The entries of each part, less those on a boundary, which are added to its rejections."""
-    owners = [index for index, part in enumerate(parts) for _ in part.items]
-    items = [item for part in parts for item in part.items]
-    outlines = [shapely.from_wkt(outline) for part in parts for outline in part.outlines]
+def _assign_splits(
+    jobs: Sequence[CutJob], all_cuttings: Sequence[Cuttings], seed: int
+) -> list[list[IndexEntry]]:
+    """Each job's entries, less those on a boundary, which are added to its rejections."""
+    owners = [index for index, cuttings in enumerate(all_cuttings) for _ in cuttings.items]
+    items = [item for cuttings in all_cuttings for item in cuttings.items]
+    outlines = [
+        shapely.from_wkt(outline) for cuttings in all_cuttings for outline in cuttings.outlines
+    ]
     given = [jobs[owner].split for owner in owners]
     splits: Sequence[Split | None]
     if outlines and all(outlines):
         splits = split_by_ground(outlines, given, seed)
     else:
-        # Off the map a file is a place, unless there are too few files to go round.
+        # Without a CRS a file is a place, unless there are too few files to go round.
         groups: Sequence[Hashable] = owners if len(set(owners)) >= len(SPLITS) else items
         splits = split_by_group(groups, [item.height * item.width for item in items], given, seed)
-    entries: list[list[Entry]] = [[] for _ in parts]
+    entries: list[list[IndexEntry]] = [[] for _ in all_cuttings]
     for owner, item, outline, split in zip(owners, items, outlines, splits, strict=True):
-        part, properties = parts[owner], dict[str, object](jobs[owner].sources)
-        if part.pair:
-            properties["days_apart"] = part.pair.days_apart
+        cuttings, properties = all_cuttings[owner], dict[str, object](jobs[owner].sources)
+        if cuttings.pair:
+            properties["days_apart"] = cuttings.pair.days_apart
         if split:
-            entries[owner].append(Entry(replace(item, split=split), outline, properties))
+            entries[owner].append(IndexEntry(replace(item, split=split), outline, properties))
         else:
-            part.rejected["split_boundary"] = part.rejected.get("split_boundary", 0) + 1
+            cuttings.rejected["split_boundary"] = cuttings.rejected.get("split_boundary", 0) + 1
     return entries
 
 
 def _summarise(
-    out: Path, kind: Kind, parts: Sequence[Part], entries: list[list[Entry]], warnings: list[str]
+    out: Path,
+    kind: Kind,
+    all_cuttings: Sequence[Cuttings],
+    entries: list[list[IndexEntry]],
+    warnings: list[str],
 ) -> Summary:
-    def counted(group: list[Entry]) -> dict[Split, int]:
+    def counted(group: list[IndexEntry]) -> dict[Split, int]:
         return {split: sum(entry.item.split == split for entry in group) for split in SPLITS}
 
     pairs: list[PairReport] = [
-        replace(part.pair, patches=len(group), splits=counted(group), rejected=part.rejected)
-        for part, group in zip(parts, entries, strict=True)
-        if part.pair
+        replace(
+            cuttings.pair, patches=len(group), splits=counted(group), rejected=cuttings.rejected
+        )
+        for cuttings, group in zip(all_cuttings, entries, strict=True)
+        if cuttings.pair
     ]
     kept = [entry for group in entries for entry in group]
-    rejected = sum((Counter(part.rejected) for part in parts), Counter[Cause]())
+    rejected = sum((Counter(cuttings.rejected) for cuttings in all_cuttings), Counter[Cause]())
     causes = dict(rejected.most_common())
-    return Summary(str(out), kind, len(kept), counted(kept), causes, pairs, warnings)
+    parts = Counter(part for entry in kept for part in entry.item.parts)
+    return Summary(str(out), kind, len(kept), counted(kept), causes, pairs, warnings, dict(parts))
 
 
 def _why_too_few(summary: Summary, failures: list[str], patch_size: int) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Train, val and test as 8:1:1 of the ground, with no place in two of them."""
+"""Which patches show one place, and splits of 8:1:1 that have no place in two of them."""
 
 import math
 from collections import defaultdict
@@ -6,9 +6,12 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 import shapely
+from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 from shapely import Geometry
 
-from rsisr.dataset.store import Split
+from rsisr.dataset.store import Dataset, Item, Split
+from rsisr.grids.arrays import Floats
 
 _HELD_OUT: tuple[Split, ...] = ("test", "val")
 _HELD_OUT_SHARE = 0.1
@@ -16,6 +19,34 @@ _HELD_OUT_SHARE = 0.1
 _MIN_BLOCKS, _MAX_BLOCK_SIDE = 40, 8
 # Outlines that only touch overlap by less than this share, through rounding.
 _SLIVER = 2e-3
+# The edges of unrelated ground correlate by under 6 / √pixels, and of other seasons by over 30.
+_SAME_GROUND, _EDGE_SIDE = 10.0, 256
+
+
+def name_places(dataset: Dataset, outlines: Sequence[Geometry | None]) -> list[str]:
+    """For each item, the name of the first one of the same ground on the same grid.
+
+    The pixels must agree too, since chips for machine learning often share one made-up position.
+    """
+    items = dataset.manifest.items
+    grids: dict[Hashable, list[Item]] = defaultdict(list)
+    for item, outline in zip(items, outlines, strict=True):
+        grids[(outline.wkb, item.height, item.width) if outline else item.name].append(item)
+    places: dict[Item, str] = {}
+    for series in (series for series in grids.values() if len(series) > 1):
+        edges = np.stack([_edges(dataset, item) for item in series])
+        _, groups = connected_components(edges @ edges.T > _SAME_GROUND / math.sqrt(edges.shape[1]))
+        firsts = np.unique(groups, return_index=True)[1]
+        places |= {item: series[firsts[g]].name for item, g in zip(series, groups, strict=True)}
+    return [places.get(item, item.name) for item in items]
+
+
+def _edges(dataset: Dataset, item: Item) -> Floats:
+    """A unit vector of where the edges lie, whatever their sign and strength in a season."""
+    pixels = dataset.load(item)[:, :_EDGE_SIDE, :_EDGE_SIDE].astype(np.float32)
+    slopes = np.log1p(np.hypot(*np.gradient(pixels, axis=(1, 2)))).mean(0)
+    edges = (slopes - ndimage.uniform_filter(slopes, 7)).ravel()
+    return np.asarray(edges / (np.linalg.norm(edges) + 1e-9))
 
 
 def split_by_group(

@@ -58,7 +58,7 @@ def train(
     if threads is not None and threads < 1:
         raise UsageError(f"--threads {threads}", "is too few", "use 1 or more")
     data, folder = Dataset(Path(dataset)), RunFolder(Path(out))
-    request = start.Request(model, steps, batch_size, init, gan, backbone, seed, stage)
+    request = start.RunOptions(model, steps, batch_size, init, gan, backbone, seed, stage)
     resuming, weights = resume and folder.checkpoint.exists(), None
     if resuming:
         state = start.resumed(read_progress(folder.checkpoint), request, data.digest, folder.path)

@@ -26,7 +26,7 @@ _STAGE_PLANS = {
 _PAPER_LOSSES = Losses(log_mse=0.0, l1=1.0, perceptual=0.5, adversarial=0.9)
 
 
-class Request(NamedTuple):
+class RunOptions(NamedTuple):
     """What the user gave; None leaves a choice to the recipe, or to the run that is resumed."""
 
     model: str | Path | None
@@ -54,7 +54,7 @@ class Request(NamedTuple):
         return replace(recipe, training=plan)
 
 
-def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
+def fresh(request: RunOptions, dataset: Dataset) -> tuple[Recipe, Path | None]:
     """The recipe of a new run, and the weights that it fine-tunes, if any."""
     if request.stage:
         return _fresh_stage(request, request.stage, dataset)
@@ -71,8 +71,8 @@ def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
             "these weights have another network, bands or scale than this run",
             f"name their model, or pass --init {FROM_SCRATCH}",
         )
-    if init is None and recipe.network:
-        named = next((p for p in map(shipped_weights, model_names()) if _fits(p, recipe)), None)
+    if init is None and (shipped := shipped_start(recipe)):
+        named = shipped_weights(shipped)
     has_pan = dataset.manifest.kind == "simulated" or bool(dataset.items("train", "pan"))
     # Fine-tuning keeps the modes of its starting weights, whatever the data has.
     recipe = replace(recipe, pan=read_header(named).recipe.pan if named else recipe.pan and has_pan)
@@ -90,7 +90,7 @@ def fresh(request: Request, dataset: Dataset) -> tuple[Recipe, Path | None]:
     return recipe, named
 
 
-def _fresh_stage(request: Request, stage: StageName, dataset: Dataset) -> tuple[Recipe, Path]:
+def _fresh_stage(request: RunOptions, stage: StageName, dataset: Dataset) -> tuple[Recipe, Path]:
     """The model that it works on stays as it is. With no starting weights, the stage is new."""
     if stage not in _STAGE_PLANS or request.gan:
         raise UsageError(
@@ -110,7 +110,13 @@ def _fresh_stage(request: Request, stage: StageName, dataset: Dataset) -> tuple[
     return request.applied_to(replace(recipe, training=plan)), weights
 
 
-def resumed(state: Progress, request: Request, dataset: str, folder: Path) -> Progress:
+def shipped_start(recipe: Recipe) -> str | None:
+    """The shipped model with this network, which a run fine-tunes by default."""
+    fitting = (name for name in model_names() if _fits(shipped_weights(name), recipe))
+    return next(fitting, None) if recipe.network else None
+
+
+def resumed(state: Progress, request: RunOptions, dataset: str, folder: Path) -> Progress:
     """The stored run. Only its number of steps may change."""
     stored, asked = state.recipe, request.applied_to(state.recipe)
     network = find_recipe(request.model).network if request.model else stored.network

@@ -12,6 +12,7 @@ from PIL import Image
 from products import (
     LANDSAT_TRANSFORM,
     SENTINEL2_NAMES,
+    encode,
     landscape,
     pack,
     write_landsat,
@@ -91,6 +92,33 @@ def test_patches_are_aligned_matched_reflectance(tmp_path, baseline):
     assert lowest < -0.005
 
 
+def test_pairs_keep_their_pan_band_and_swir(tmp_path):
+    pan = Sensor().observe(torch.from_numpy(GROUND)[None], torch.Generator()).pan[0, 0].numpy()
+    own, fine = (
+        landsat(tmp_path, pan=pan[:-1, :-1] * 0.8 + 0.05),
+        sentinel(tmp_path, shift=(13, -6)),
+    )
+    swir = GROUND[[3, 2]] + 0.05
+    at_20_m = swir.reshape(2, 105, 2, 105, 2).mean((2, 4))
+    for index, seen in enumerate(observe(np.concatenate([swir, swir]))[:2]):
+        write_raster(own.folder / f"{own.id}_SR_B{6 + index}.TIF", encode(seen), nodata=0)
+        write_raster(
+            str(fine.bands[0]).replace("B02_10m", f"B{11 + index}_20m"),
+            np.rint(at_20_m[index] * 11_000 + 1000).astype("uint16"),
+            transform=Affine.translation(13, -6) @ ALIGNED @ Affine.scale(2),
+        )
+    summary = build(tmp_path, patch_size=22)
+    assert summary.parts == dict.fromkeys(["high", "low", "swir", "low_swir", "pan"], 9)
+    assert summary.pairs[0].pan == "kept"
+    dataset = Dataset(tmp_path / "out")
+    item = next(item for item in dataset.manifest.items if item.name.endswith("_24_24"))
+    found = {part: dataset.load(item, part) * dataset.manifest.unit for part in item.parts}
+    assert np.std(found["pan"] - pan[48:92, 48:92]) < 0.05 * pan.std()
+    assert np.abs(found["low_swir"] - found["low"][[3, 2]] - 0.05).max() < 0.003
+    expected = swir[:, 72:138, 72:138].reshape(2, 33, 2, 33, 2).mean((2, 4))
+    assert np.abs(found["swir"] - expected).mean() < 0.002
+
+
 def test_one_pair_of_10_km_without_quality_layers_is_enough(tmp_path):
     ground = landscape(999, 999).astype(np.float32)
     landsat(tmp_path, ground, qa=False)
@@ -121,6 +149,9 @@ def test_no_place_is_in_two_splits_on_any_date(root):
     summary = build(root)
     assert [pair.days_apart for pair in summary.pairs] == [3, 1]
     assert summary.rejected == {}
+    dataset = Dataset(root / "out")
+    series = [place for split in SPLITS for place in dataset.places(split) if len(place) > 1]
+    assert [[item.date.month for item in place] for place in series] == [[6, 9]] * 9
     features = json.loads((root / "out/index.geojson").read_text())["features"]
     ground = {split: shapely.Polygon() for split in SPLITS}
     for feature in features:

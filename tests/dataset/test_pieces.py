@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from affine import Affine
 from PIL import Image
-from products import SENTINEL2_TRANSFORM, landscape, write_raster, write_sentinel2
+from products import SENTINEL2_NAMES, SENTINEL2_TRANSFORM, landscape, write_raster, write_sentinel2
 
 from rsisr.dataset.build import build_dataset
 from rsisr.dataset.store import Dataset
@@ -37,8 +37,8 @@ def test_sentinel2_keeps_its_folders_and_small_files(tmp_path):
     summary = build_dataset(tmp_path / "out", sentinel2=tmp_path / "in")
     dataset, found = items(tmp_path / "out")
     shapes = [(item.split, item.width) for item in found.values()]
-    assert shapes == [("train", 301), ("train", 300), ("val", 48), ("test", 64)]
-    assert (dataset.load(found["wide_0_1"]) == wide[:, :, 301:]).all()
+    assert shapes == [("train", 300), ("train", 301), ("val", 48), ("test", 64)]
+    assert (dataset.load(found["wide_0_1"]) == wide[:, :, 300:]).all()
     assert summary.rejected == {"too_small": 1}
     assert (dataset.manifest.kind, dataset.manifest.unit) == ("simulated", 1e-4)
     assert "contains modified Copernicus Sentinel data" in dataset.manifest.description
@@ -61,7 +61,64 @@ def test_one_product_is_screened_split_and_freed_of_its_offset(tmp_path):
     assert summary.rejected == {"cloud": 1, "nodata": 1}
     dataset = Dataset(tmp_path / "out")
     first = dataset.load(dataset.manifest.items[0]) * dataset.manifest.unit
-    assert np.abs(first - ground[:, :134, :134]).max() < 1e-4
+    assert np.abs(first - ground[:, :132, :132]).max() < 1e-4
+
+
+def fill_splits(folder):
+    for place, split in enumerate(["train", "val"], 1):
+        stack(folder / f"{split}/{split}.tif", 48, 48, place)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_stacked_swir_is_stored_at_its_own_resolution(tmp_path, named):
+    fill_splits(tmp_path / "in")
+    fine, swir = (
+        np.rint(landscape(*shape) * 1e4).astype("uint16") for shape in [(601, 48), (301, 24)]
+    )
+    pixels = np.concatenate([fine, swir[2:].repeat(2, 1).repeat(2, 2)[:, :601]])
+    names = [*SENTINEL2_NAMES, "B11", "B12"] if named else None
+    for split in ["test"] if named else ["train", "val", "test"]:
+        moved = Affine.translation(len(split) * 1e4 + 1e5, 0) @ SENTINEL2_TRANSFORM
+        write_raster(tmp_path / f"in/{split}/{split}.tif", pixels, transform=moved, names=names)
+    bands = None if named else "1,2,3,4,5,6"
+    build_dataset(tmp_path / "out", sentinel2=tmp_path / "in", bands=bands, threads=1)
+    dataset, found = items(tmp_path / "out")
+    np.testing.assert_array_equal(dataset.load(found["test"], "swir"), swir[2:])
+    if named:
+        assert found["val"].parts == ("high",)
+    else:
+        np.testing.assert_array_equal(dataset.load(found["val_1_0"], "swir"), swir[2:, 150:])
+
+
+def test_swir_copies_that_straddle_the_corner_keep_their_place(tmp_path):
+    fill_splits(tmp_path / "in")
+    ramp = np.tile(1000 + 40 * np.arange(33), (2, 32, 1)).repeat(2, 1).repeat(2, 2)[..., 1:-1]
+    pixels = np.concatenate([landscape(64, 64) * 1e4, ramp]).astype("uint16")
+    options = {"transform": SENTINEL2_TRANSFORM, "names": [*SENTINEL2_NAMES, "B11", "B12"]}
+    write_raster(tmp_path / "in/test/a.tif", pixels, **options)
+    build_dataset(tmp_path / "out", sentinel2=tmp_path / "in")
+    dataset, found = items(tmp_path / "out")
+    assert dataset.load(found["a"], "swir")[0, 9, 5:8].tolist() == [1220, 1260, 1300]
+
+
+def test_dates_of_one_ground_form_a_series_but_chips_on_one_grid_do_not(tmp_path):
+    fill_splits(tmp_path / "in")
+    ground = landscape(96, 96) * 1e4
+    files = {
+        "b_20200601": ground,
+        "a_20200901": 4000 - 0.7 * ground,
+        "c": landscape(96, 96, 5) * 1e4,
+    }
+    for name, pixels in files.items():
+        options = {"transform": SENTINEL2_TRANSFORM, "names": SENTINEL2_NAMES}
+        write_raster(tmp_path / f"in/test/{name}.tif", pixels.astype("uint16"), **options)
+    build_dataset(tmp_path / "out", sentinel2=tmp_path / "in")
+    places = Dataset(tmp_path / "out").places("test")
+    assert [[item.name for item in place] for place in places] == [
+        ["b_20200601", "a_20200901"],
+        ["c"],
+    ]
+    assert str(places[0][0].date) == "2020-06-01"
 
 
 def test_pictures_without_a_crs(tmp_path):
@@ -91,7 +148,7 @@ def test_one_image_of_any_bands_is_cut_to_fill_the_splits(tmp_path, bands, crs):
     summary = build_dataset(tmp_path / "out", images=tmp_path / "in", scale=2)
     assert summary.splits == {"train": 2, "val": 1, "test": 1}
     dataset, found = items(tmp_path / "out")
-    assert (dataset.load(found["cube_1_0"]) == pixels[:, 65:, :65]).all()
+    assert (dataset.load(found["cube_1_0"]) == pixels[:, 64:, :64]).all()
     assert dataset.manifest.unit * np.abs(pixels).max() == pytest.approx(1)
 
 

@@ -1,24 +1,21 @@
-"""What one pair or file gives to a dataset, and the reports of a build."""
+"""The patches that one pair or file gives to a dataset, and the reports of a build."""
 
+import datetime
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
-from rsisr.dataset.store import Item, Kind, Split
+from rsisr.dataset.store import Item, Kind, Part, Split
 from rsisr.grids.arrays import Values
-from rsisr.grids.footprint import footprint
+from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
-from rsisr.grids.projection import LONLAT
 from rsisr.readers.scene import Scene
 
 REFLECTANCE_UNIT = 1e-4
-_OUTLINE_TOLERANCE = 5e-6  # degrees: half a metre
 
 Cause = Literal["nodata", "cloud", "shadow", "change", "too_small", "split_boundary"]
 
@@ -26,8 +23,8 @@ Cause = Literal["nodata", "cloud", "shadow", "change", "too_small", "split_bound
 class Patch(NamedTuple):
     name: str
     grid: Grid
-    high: NDArray[Any]
-    low: NDArray[Any] | None = None
+    date: datetime.date | None
+    arrays: dict[Part, NDArray[Any]]
 
 
 class PairReport(msgspec.Struct):
@@ -39,6 +36,7 @@ class PairReport(msgspec.Struct):
     gains: tuple[float, ...] | None = None
     offsets: tuple[float, ...] | None = None
     correlation: float | None = None
+    pan: str | None = None  # "kept", or why there is none
     patches: int = 0
     splits: dict[Split, int] = {}
     rejected: dict[Cause, int] = {}
@@ -53,6 +51,7 @@ class Summary(msgspec.Struct):
     rejected: dict[Cause, int]
     pairs: list[PairReport]
     warnings: list[str]
+    parts: dict[Part, int]  # how many patches have each
 
     @property
     def rejections(self) -> str:
@@ -60,8 +59,8 @@ class Summary(msgspec.Struct):
         return ", ".join(f"{n} {cause.replace('_', ' ')}" for cause, n in self.rejected.items())
 
 
-class Part(msgspec.Struct):
-    """The stored patches of one job. Their splits are decided once all parts are there."""
+class Cuttings(msgspec.Struct):
+    """The stored patches of one job. Their splits are decided once every job is done."""
 
     items: list[Item] = []
     outlines: list[str | None] = []  # of each item: WKT in degrees
@@ -71,28 +70,25 @@ class Part(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Job:
+class CutJob:
     """One pair or file. `cut` yields each patch, or why it is rejected; a pair's report first."""
 
     candidates: int  # the patches that it looks at
     sources: dict[str, str]  # by role, for the index
-    # All that decides its pixels, so that a resumed build knows whether its part still holds.
+    # All that decides its pixels, so that a resumed build knows whether to cut it again.
     fingerprint: str
     cut: Callable[[], Iterator[Patch | Cause | PairReport]]
     split: Split | None = None  # where the user's folders put it
     pair: PairReport | None = None
 
 
-def file_states(scene: Scene) -> list[tuple[str, int, int]]:
-    stats = ((Path(name).resolve(), Path(name).stat()) for name in sorted(set(scene.files)))
-    return [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
-
-
-def outline_wkt(grid: Grid) -> str | None:
-    if not grid.crs:
-        return None
-    outline = shapely.normalize(footprint(grid, LONLAT).simplify(_OUTLINE_TOLERANCE))
-    return str(shapely.to_wkt(outline, rounding_precision=7))
+def flagged(scene: Scene, box: Box) -> Cause | None:
+    """What the scene's QA or classification layer holds against a box."""
+    if scene.qa and scene.qa.cloud(box).any():
+        return "cloud"
+    if scene.qa and scene.qa.shadow(box).any():
+        return "shadow"
+    return None
 
 
 def reflectance(scene: Scene, values: Values) -> Values:
@@ -102,6 +98,9 @@ def reflectance(scene: Scene, values: Values) -> Values:
     return values * scales[:, None, None] + offsets[:, None, None]
 
 
-def stored_reflectance(values: Values) -> NDArray[np.int16]:
+def stored_reflectance(arrays: dict[Part, NDArray[Any]]) -> dict[Part, NDArray[Any]]:
     limits = np.iinfo(np.int16)
-    return np.asarray(np.rint(values / REFLECTANCE_UNIT).clip(limits.min, limits.max), np.int16)
+    return {
+        part: np.rint(values / REFLECTANCE_UNIT).clip(limits.min, limits.max).astype(np.int16)
+        for part, values in arrays.items()
+    }

@@ -1,15 +1,16 @@
-"""What each of the user's products is, from one look at its header."""
+"""The user's products and images, listed from their headers."""
 
 import datetime
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
 
-from rsisr.dataset.parts import file_states
-from rsisr.errors import InputError
+from rsisr.bands import CORE_BANDS
+from rsisr.errors import BandsError, InputError
 from rsisr.grids.grid import Grid
 from rsisr.readers import (
     Scene,
@@ -20,6 +21,7 @@ from rsisr.readers import (
     open_sentinel2,
     source_stem,
 )
+from rsisr.readers.bands import Bands
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".jp2")
 # Exports in degrees stray this far from the nominal pixel size.
@@ -29,8 +31,9 @@ Warn = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Source:
+class Listing:
     path: str
+    open: Callable[[], Scene]
     name: str  # unique among the sources of its kind
     grid: Grid
     date: datetime.date | None
@@ -39,17 +42,17 @@ class Source:
     state: str  # changes when its files do
 
 
-def landsat_sources(path: Path, warn: Warn) -> list[Source]:
-    found = find_products(path)
-    return _usable(path, found, lambda each: _sized(open_scene(each), 30), "Landsat product", warn)
+def list_landsat(path: Path, bands: Bands, warn: Warn) -> list[Listing]:
+    found, kind = find_products(path), "Landsat product"
+    return _usable(path, found, lambda each: _checked(open_scene(each, bands), 30), kind, warn)
 
 
-def sentinel2_sources(path: Path, warn: Warn) -> list[Source]:
+def list_sentinel2(path: Path, bands: Bands, warn: Warn) -> list[Listing]:
     found, kind = find_sentinel2(path), "Sentinel-2 product"
-    return _usable(path, found, lambda each: _sized(open_sentinel2(each), 10), kind, warn)
+    return _usable(path, found, lambda each: _checked(open_sentinel2(each, bands), 10), kind, warn)
 
 
-def image_sources(path: Path, out: Path, warn: Warn) -> list[Source]:
+def list_images(path: Path, out: Path, warn: Warn) -> list[Listing]:
     """One network serves one kind of image, so those unlike the majority are left out."""
     if not path.is_dir():
         raise InputError(path, "is not a folder", "give a folder of PNG, JPEG or TIFF images")
@@ -60,7 +63,7 @@ def image_sources(path: Path, out: Path, warn: Warn) -> list[Source]:
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and file.parent.resolve() != out.resolve()
     ]
-    sources = _usable(path, found, open_image, "PNG, JPEG or TIFF image", warn)
+    sources = _usable(path, found, _open_image, "PNG, JPEG or TIFF image", warn)
     usual = Counter(map(_form, sources)).most_common(1)[0][0]
     for source in sources:
         if _form(source) != usual:
@@ -68,7 +71,7 @@ def image_sources(path: Path, out: Path, warn: Warn) -> list[Source]:
     return [source for source in sources if _form(source) == usual]
 
 
-def open_image(path: str) -> Scene:
+def _open_image(path: str) -> Scene:
     scene = open_raster(path, need_crs=False)
     if scene.band_count == 1 and path.lower().endswith(".png"):
         with Image.open(path) as image:
@@ -77,12 +80,16 @@ def open_image(path: str) -> Scene:
     return scene
 
 
-def _form(source: Source) -> str:
+def _form(source: Listing) -> str:
     depth = "8 bits" if source.is_bytes else "over 8 bits"
     return f"{source.bands} band{'s' * (source.bands > 1)} of {depth}"
 
 
-def _sized(scene: Scene, metres: float) -> Scene:
+def _checked(scene: Scene, metres: float) -> Scene:
+    if missing := [band for band in CORE_BANDS if band not in (scene.bands or ())]:
+        scene.close()
+        cause = f"gives no {', '.join(missing)} band"
+        raise BandsError(scene.source, cause, "a dataset needs blue, green, red and nir")
     size = max(scene.grid.pixel_metres)
     if not metres / _SIZE_TOLERANCE < size < metres * _SIZE_TOLERANCE:
         scene.close()
@@ -96,7 +103,7 @@ def _sized(scene: Scene, metres: float) -> Scene:
 
 def _usable(
     root: Path, paths: Sequence[str], opener: Callable[[str], Scene], kind: str, warn: Warn
-) -> list[Source]:
+) -> list[Listing]:
     """A broken product among good ones is a warning."""
     if not paths:
         raise InputError(root, f"holds no {kind}", "check the path")
@@ -108,8 +115,9 @@ def _usable(
         try:
             with opener(path) as scene:
                 form = scene.band_count, scene.dtype.itemsize == 1
-                state = repr((path, file_states(scene)))
-                sources.append(Source(path, name, scene.grid, scene.date, *form, state))
+                state = repr((path, scene.stamps()))
+                reopen = partial(opener, path)
+                sources.append(Listing(path, reopen, name, scene.grid, scene.date, *form, state))
                 names.add(name)
         except InputError as error:
             errors.append(error)

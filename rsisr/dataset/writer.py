@@ -1,4 +1,4 @@
-"""A dataset's folder while it is built: one writer, whole files only, and parts kept for a resume.
+"""A dataset's folder while it is built: one writer, whole files only, and records for a resume.
 
 Shards are named by their content, so an older dataset stays whole until the new one replaces it.
 """
@@ -11,11 +11,16 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import shapely
+from msgspec.structs import replace
 
 from rsisr import __version__
-from rsisr.dataset.parts import Job, PairReport, Part, Patch, outline_wkt
-from rsisr.dataset.store import MANIFEST, describe_item, encode_shard
+from rsisr.dataset.patches import CutJob, Cuttings, PairReport, Patch
+from rsisr.dataset.store import FORMAT_VERSION, MANIFEST, describe_item, encode_shard
 from rsisr.errors import OutputError
+from rsisr.grids.footprint import footprint
+from rsisr.grids.grid import Grid
+from rsisr.grids.projection import LONLAT
 from rsisr.writers.publish import (
     claimed,
     flush_to_disk,
@@ -26,10 +31,11 @@ from rsisr.writers.publish import (
 
 _SHARDS, _STATE = "shards", ".build"
 _SHARD_BYTES = 32 << 20  # before compression
+_OUTLINE_TOLERANCE = 5e-6  # degrees: half a metre
 
 
-class Folder:
-    def __init__(self, path: Path, jobs: Sequence[Job], seed: int) -> None:
+class DatasetWriter:
+    def __init__(self, path: Path, jobs: Sequence[CutJob], seed: int) -> None:
         self.path, self._jobs = path, jobs
         self._plan = _digest(repr((seed, [(job.fingerprint, job.split) for job in jobs])).encode())
         self._finished = path / _STATE / "finished"
@@ -68,31 +74,31 @@ class Folder:
                     unlocked.callback(_remove_empty, new)  # once the lock's file is gone
                 raise
 
-    def part(self, job: Job, on_patch: Callable[[int], None]) -> Part:
-        """The job's part: as an earlier run left it, if that is whole, or else cut now."""
+    def cuttings(self, job: CutJob, on_patch: Callable[[int], None]) -> Cuttings:
+        """As an earlier run left them, if they are whole, or else cut now."""
         record = self._record(job)
         if record.exists():
-            part = msgspec.json.decode(record.read_bytes(), type=Part)
-            if all(self._is_whole(shard) for shard in {item.shard for item in part.items}):
-                return part
-        part, size = Part(), 0
+            cuttings = msgspec.json.decode(record.read_bytes(), type=Cuttings)
+            if all(self._is_whole(shard) for shard in {item.shard for item in cuttings.items}):
+                return cuttings
+        cuttings, size = Cuttings(), 0
         waiting: list[Patch] = []
         for seen, found in enumerate(job.cut()):
             if isinstance(found, PairReport):
-                part.pair = found
+                cuttings.pair = found
             elif isinstance(found, Patch):
                 waiting.append(found)
-                size += found.high.nbytes
+                size += sum(array.nbytes for array in found.arrays.values())
             else:
-                part.rejected[found] = part.rejected.get(found, 0) + 1
+                cuttings.rejected[found] = cuttings.rejected.get(found, 0) + 1
             if size >= _SHARD_BYTES:
-                self._store(waiting, part)
+                self._store(waiting, cuttings)
                 waiting, size = [], 0
             on_patch(seen)
         if waiting:
-            self._store(waiting, part)
-        self._write(record, msgspec.json.encode(part))
-        return part
+            self._store(waiting, cuttings)
+        self._write(record, msgspec.json.encode(cuttings))
+        return cuttings
 
     def finish(self, files: dict[str, bytes], manifest: bytes, shards: set[str]) -> None:
         """Publish the manifest after all that it goes with, then clear what other builds left."""
@@ -107,26 +113,21 @@ class Folder:
                 if file.parent.name in (_SHARDS, _STATE):
                     file.unlink()
 
-    def _store(self, patches: list[Patch], part: Part) -> None:
-        arrays = {f"{patch.name}/high": patch.high for patch in patches}
-        arrays |= {f"{patch.name}/low": patch.low for patch in patches if patch.low is not None}
-        content = encode_shard(arrays)
+    def _store(self, patches: list[Patch], cuttings: Cuttings) -> None:
+        content = encode_shard(
+            {f"{p.name}/{part}": array for p in patches for part, array in p.arrays.items()}
+        )
         shard = f"{_SHARDS}/{_digest(content)}.safetensors"
         self._write(self.path / shard, content)
-        for patch in patches:
-            part.items.append(
-                describe_item(
-                    patch.name,
-                    "train",
-                    shard,
-                    {"high": patch.high} | ({} if patch.low is None else {"low": patch.low}),
-                )
-            )
-            part.outlines.append(outline_wkt(patch.grid))
-            part.largest = max(part.largest, float(np.abs(patch.high, dtype=np.float32).max()))
+        for name, grid, date, arrays in patches:
+            cuttings.items.append(replace(describe_item(name, "train", shard, arrays), date=date))
+            cuttings.outlines.append(_outline_wkt(grid))
+            largest = float(np.abs(arrays["high"], dtype=np.float32).max())
+            cuttings.largest = max(cuttings.largest, largest)
 
-    def _record(self, job: Job) -> Path:
-        return self.path / _STATE / f"{_digest((__version__ + job.fingerprint).encode())}.json"
+    def _record(self, job: CutJob) -> Path:
+        key = f"{__version__} {FORMAT_VERSION} {job.fingerprint}"
+        return self.path / _STATE / f"{_digest(key.encode())}.json"
 
     def _is_whole(self, shard: str) -> bool:
         path = self.path / shard
@@ -138,6 +139,13 @@ class Folder:
             partial.write_bytes(content)
             flush_to_disk(partial)
             move_into_place(partial, path, overwrite=True)
+
+
+def _outline_wkt(grid: Grid) -> str | None:
+    if not grid.crs:
+        return None
+    outline = shapely.normalize(footprint(grid, LONLAT).simplify(_OUTLINE_TOLERANCE))
+    return str(shapely.to_wkt(outline, rounding_precision=7))
 
 
 def _remove_empty(folders: Sequence[Path]) -> None:
