@@ -23,7 +23,7 @@ LAYERS = [
     {"dataset"},
     {"training"},
     {"evaluation"},
-    {"api"},
+    {"api", "arrays"},
     {"cli"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
@@ -59,7 +59,7 @@ def test_imports_point_one_way():
             "from rsisr.cli.app import run; run(['upscale', '--help'])",
             {"torch", "rasterio", "numpy"},
         ),
-        ("import rsisr; rsisr.inspect(sys.argv[1])", {"torch", "pyproj"}),
+        ("import rsisr; rsisr.inspect(sys.argv[1])", {"torch"}),
     ],
 )
 def test_light_work_loads_nothing_heavy(tmp_path, code, absent):

@@ -53,6 +53,7 @@ class Settings:
     encoding: Encoding | None = None  # by default the input's
     position: Grid | None = None  # where the scene lies, if a shift was measured
     area: "Area | None" = None  # output pixels that it does not touch are nodata
+    window: Box | None = None  # of the output grid: only the tiles that reach it are run
     strength: float = 1.0  # the share of the correction to cubic that is applied
     mask_clouds: bool = False
     route: str | None = None  # that every patch takes
@@ -165,7 +166,8 @@ class _Run:
         spare = self.placement.spare + _GUIDE_REACH * bool(reader.dates)
         self.halo = network.halo(spare if recipe.sharpens else spare + _STAGE_REACH)
         size = -(-(settings.tile_size or recipe.tile_size) // network.multiple) * network.multiple
-        self.tiles = self.placement.tiles(plan_tiles(scene.grid, size, network.multiple))
+        cores = plan_tiles(scene.grid, size, network.multiple)
+        self.tiles = self.placement.tiles(cores, settings.window)
         route = recipe.routes.index(settings.route) if settings.route else None
         self.upscale = stages.Upscaling(reader, model, route)
         kinds = [stages.GuideFusion] * bool(reader.dates) + [stages.FurtherBands] * bool(

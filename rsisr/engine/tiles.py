@@ -15,6 +15,8 @@ from rsisr.grids.interpolation import interpolate, reach
 from rsisr.grids.mapping import PixelMap
 from rsisr.nets.recipe import Recipe
 
+_SLACK = 16  # pixels around a window in which tiles are looked for, since a warp bends its sides
+
 
 class Tile(NamedTuple):
     number: int
@@ -56,9 +58,15 @@ class Placement:
             overhang = max(self.mapping.steps) / 2 + 1
             self.spare = math.ceil((reach(self.mapping) + overhang) / recipe.scale)
 
-    def tiles(self, cores: Sequence[Box]) -> list[Tile]:
-        """The tiles of those `cores` that reach the output grid."""
-        placed = [(core, box) for core in cores if not (box := self._box(core)).is_empty]
+    def tiles(self, cores: Sequence[Box], window: Box | None = None) -> list[Tile]:
+        """The tiles of those `cores` that reach the output grid, or one window of it."""
+        if window and not (under := self.mapping.source_box(window.padded(_SLACK))).is_empty:
+            near = under.padded(_SLACK)
+            cores = [core for core in cores if not (core.scaled(self.scale) & near).is_empty]
+        boxes, window = map(self._box, cores), window or self.target.box
+        placed = [
+            pair for pair in zip(cores, boxes, strict=True) if not (pair[1] & window).is_empty
+        ]
         return [Tile(number, *boxes) for number, boxes in enumerate(placed)]
 
     def _box(self, core: Box) -> Box:

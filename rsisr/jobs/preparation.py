@@ -22,7 +22,7 @@ from rsisr.readers import Layer, Scene, open_layer
 from rsisr.readers.reprojection import undo_resampling
 
 # Reflectance per unit, type and nodata. Sentinel-2's is signed, so that dark water is not clipped.
-_UNITS = {"reflectance": (1.0, "float32", float("nan")), "sentinel2": (1e-4, "int16", -32768.0)}
+UNITS = {"reflectance": (1.0, "float32", float("nan")), "sentinel2": (1e-4, "int16", -32768.0)}
 
 
 @dataclass
@@ -86,7 +86,7 @@ def prepare(
         if request.match is not None:
             _match(prepared, request)
         if request.units != "input":
-            encoding = prepared.encoding.in_steps_of(*_UNITS[request.units])
+            encoding = prepared.encoding.in_steps_of(*UNITS[request.units])
             prepared.settings = replace(prepared.settings, encoding=encoding)
         prepared.tags["RSISR_PAN"] = "not used"
         if isinstance(request.pan, Layer):

@@ -31,15 +31,21 @@ class ArraySink:
     spec: RasterSpec
     pixels: Pixels  # [bands, rows, columns]
 
+    def __init__(self, held: Box | None = None) -> None:
+        """`held` is the part of the grid to keep, by default all of it."""
+        self._held = held
+
     def begin(self, spec: RasterSpec, windows: Sequence[Box]) -> Collection[int]:
         self.spec, self._windows = spec, windows
-        shape = spec.band_count, *spec.grid.box.shape
+        shape = spec.band_count, *(self._held or spec.grid.box).shape
         self.pixels = np.full(shape, spec.nodata or 0, spec.dtype)
         return range(len(windows))
 
     def write(self, index: int, pixels: Pixels, where: Mask | None) -> None:
-        part = self.pixels[:, *self._windows[index].within(self.spec.grid.box)]
-        np.copyto(part, pixels.transpose(2, 0, 1), where=True if where is None else where)
+        window, held = self._windows[index], self._held or self.spec.grid.box
+        source, target = ((window & held).within(box) for box in (window, held))
+        owned = True if where is None else where[source]
+        np.copyto(self.pixels[:, *target], pixels[source].transpose(2, 0, 1), where=owned)
 
     def skip(self, index: int) -> None:
         pass
