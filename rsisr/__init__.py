@@ -10,6 +10,7 @@ from rsisr.errors import RsisrError, UsageError
 
 if TYPE_CHECKING:
     from rsisr.api import upscale, upscale_all
+    from rsisr.arrays import ArrayResult, upscale_array, upscale_xarray
     from rsisr.dataset.build import build_dataset
     from rsisr.evaluation.evaluation import evaluate
     from rsisr.jobs.inspection import inspect
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "ArrayResult",
     "Result",
     "RsisrError",
     "UsageError",
@@ -27,9 +29,12 @@ __all__ = [
     "train",
     "upscale",
     "upscale_all",
+    "upscale_array",
+    "upscale_xarray",
 ]
 
 _MODULES = {
+    "ArrayResult": "arrays",
     "Result": "jobs.request",
     "build_dataset": "dataset.build",
     "evaluate": "evaluation.evaluation",
@@ -37,6 +42,8 @@ _MODULES = {
     "train": "training.run",
     "upscale": "api",
     "upscale_all": "api",
+    "upscale_array": "arrays",
+    "upscale_xarray": "arrays",
 }
 
 

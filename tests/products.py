@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import rasterio
 from affine import Affine
+from scipy.ndimage import gaussian_filter
 
 CRS = "EPSG:32633"
 # Landsat's edges lie at 15 mod 30, and Sentinel-2's on multiples of 10; both are in tile 33UUP.
@@ -84,6 +85,13 @@ def landscape(height=48, width=64, seed=0):
     texture = np.tanh((fields[:4] * 0.4 + fields[4]) / (2 * fields.std()))
     means = np.array([0.06, 0.09, 0.08, 0.28])[:, None, None]
     return means * (1 + 0.6 * texture)
+
+
+def seen_with_pan(height=48, width=64, seed=0):
+    """Reflectance [4, h, w], and a pan band [2h - 1, 2w - 1] that holds finer detail of it."""
+    fine = landscape(2 * height, 2 * width, seed)
+    coarse = gaussian_filter(fine, (0, 0.8, 0.8))[:, ::2, ::2]
+    return coarse, np.tensordot((0.08, 0.5, 0.42), fine[:3], 1)[:-1, :-1]
 
 
 def encode(reflectance, kind="l8-l2"):

@@ -17,6 +17,8 @@ from rsisr.readers.rasters import Storage, north_up
 from rsisr.readers.scene import Layer, Scene
 from rsisr.readers.stack import only_layer, stack_contents
 
+_LABEL = "the array"
+
 
 def scene_from_array(
     pixels: Any,
@@ -29,10 +31,17 @@ def scene_from_array(
     scale: float | None = None,
     offset: float | None = None,
     tags: Mapping[str, Any] | None = None,
+    scalings: Sequence[tuple[float, float]] | None = None,
+    label: str = _LABEL,
 ) -> Scene:
-    """Landsat from [bands, h, w]: anything with a shape, a dtype and slices that numpy reads."""
-    contents = stack_contents(_Array(pixels, transform, crs, nodata, names, tags))
-    return landsat_scene(contents, bands, scale, offset)
+    """Landsat from [bands, h, w]: anything with a shape, a dtype and slices that numpy reads.
+
+    `scalings` are each band's scale and offset as a file would state them: the pixels may overrule.
+    """
+    array = _Array(pixels, transform, crs, nodata, names, tags, label)
+    if scalings:
+        array.scales, array.offsets = zip(*scalings, strict=True)
+    return landsat_scene(stack_contents(array), bands, scale, offset)
 
 
 def sentinel2_from_array(
@@ -51,15 +60,19 @@ def sentinel2_from_array(
 
 
 def layer_from_array(
-    pixels: Any, *, transform: Affine, crs: Any, nodata: float | None = None
+    pixels: Any,
+    *,
+    transform: Affine,
+    crs: Any,
+    nodata: float | None = None,
+    tags: Mapping[str, Any] | None = None,
+    label: str = _LABEL,
 ) -> Layer:
     """One band, [h, w] or [1, h, w]."""
-    return only_layer(stack_contents(_Array(pixels, transform, crs, nodata, None, None)))
+    return only_layer(stack_contents(_Array(pixels, transform, crs, nodata, None, tags, label)))
 
 
 class _Array(Storage):
-    label = "the array"
-
     def __init__(
         self,
         pixels: Any,
@@ -68,7 +81,9 @@ class _Array(Storage):
         nodata: float | None,
         names: Sequence[str] | None,
         tags: Mapping[str, Any] | None,
+        label: str = _LABEL,
     ) -> None:
+        self.label = label
         shape, dtype = tuple(pixels.shape), np.dtype(pixels.dtype)
         if len(shape) not in (2, 3) or not all(shape) or dtype.kind not in "uif":
             cause = f"has the shape {shape} and type {dtype}"
