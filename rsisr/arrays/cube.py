@@ -1,17 +1,10 @@
-"""xarray objects taken apart into dates and bands, and their results put together again.
-
-A lazy result has one task a date that gathers its pixels, and one for each chunk that upscales it.
-"""
+"""xarray objects taken apart into dates and bands, and their results put together again."""
 
 import math
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import pairwise, product
-from operator import itemgetter
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 import xarray as xr
@@ -22,21 +15,15 @@ from odc.geo.xr import spatial_dims, xr_coords
 from rasterio.crs import CRS
 
 from rsisr import __version__
-from rsisr.arrays.acquisition import PAN, Acquisition, GeoArray, Plan, is_xarray, pan_array
-from rsisr.engine.tiles import Placement
+from rsisr.arrays.acquisition import GeoArray, Plan
 from rsisr.errors import InputError
-from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
-from rsisr.grids.tiles import plan_tiles
-from rsisr.jobs.request import Request
 from rsisr.readers import RESULT_TAG
 from rsisr.readers.pixels import SENTINELS
 from rsisr.readers.sensors import parse_band
-from rsisr.writers.sinks import IMAGE
+from rsisr.writers.sinks import IMAGE, UNCERTAINTY
 
-CHUNK_TILES = 4  # along each side of a chunk
 _BAND_AXES = ("band", "bands", "variable")
-_SAME_ACQUISITION = np.timedelta64(1, "h")
 # stackstac's coordinates that tell the sensor, and the tags that a file would have for them.
 _TELLING_COORDINATES = {"id": "PRODUCT_ID", "platform": "PLATFORM"}
 # rioxarray's attributes that hold a value for each band, and their names for one band.
@@ -49,36 +36,10 @@ _OUTDATED = re.compile(
 )
 
 
-def upscale_cube(
-    data: Any, request: Request, nodata: float | None, names: Sequence[str] | None
-) -> Any:
-    if not is_xarray(data):
-        cause = f"is a {type(data).__name__}, not a Dataset or DataArray"
-        raise InputError("the data", cause, "give a plain array to rsisr.upscale_array")
-    if isinstance(data, xr.Dataset):
-        on_map = _on_map(data)
-        if len(on_map) == 1 and set(data[on_map[0]].dims) & set(_BAND_AXES):
-            # As `xarray.open_dataset` reads a GeoTIFF.
-            result = upscale_cube(data[on_map[0]], request, nodata, names)
-            return xr.Dataset({on_map[0]: result}, attrs=_still_true(data.attrs))
-    cube = Cube(data, nodata, names)
-    pans = _Pans(request.pan, cube)
-    if cube.is_lazy:
-        request = replace(request, threads=request.threads or 1)  # Dask runs a chunk on each core
-        plan = Plan.of(cube.array(0, {}), request)
-        return cube.result(plan, _lazy_layers(cube, pans, plan))
-    plan = Plan.of(cube.array(0, cube.loaded(0)), request)
-    layers: dict[str, NDArray[Any]] = {}
-    for date in range(cube.length):
-        array = cube.array(date, cube.loaded(date, cube.needed(plan)))
-        for layer, pixels in Acquisition(plan, array, pans.loaded(date)).upscale().items():
-            if cube.length == 1:
-                layers[layer] = pixels[None]
-                continue
-            if layer not in layers:
-                layers[layer] = np.empty((cube.length, *pixels.shape), pixels.dtype)
-            layers[layer][date] = pixels
-    return cube.result(plan, layers)
+def _stacked_variable(data: Any) -> Hashable | None:
+    """The one variable that holds all of a Dataset's bands, as `open_dataset` reads a GeoTIFF."""
+    on_map = _on_map(data) if isinstance(data, xr.Dataset) else []
+    return on_map[0] if len(on_map) == 1 and set(data[on_map[0]].dims) & set(_BAND_AXES) else None
 
 
 def grid_of(data: Any, label: str) -> Grid:
@@ -141,19 +102,21 @@ class _Stack:
         return values
 
 
+def filled(header: GeoArray, bands: Mapping[int, NDArray[Any]]) -> GeoArray:
+    return replace(header, pixels=replace(header.pixels, bands=bands))
+
+
 class Cube:
     """A Dataset or DataArray as bands of [dates, rows, columns], with what it says of each."""
 
     def __init__(
-        self,
-        data: Any,
-        nodata: float | None = None,
-        names: Sequence[str] | None = None,
-        label: str = "the data",
+        self, data: Any, label: str, nodata: float | None, names: Sequence[str] | None
     ) -> None:
+        self._wrapped = _stacked_variable(data)
+        data = data if self._wrapped is None else data[self._wrapped]
         self.data, self.label = data, label
-        self.band_axis = next((axis for axis in _BAND_AXES if axis in data.dims), None)
         is_dataset = isinstance(data, xr.Dataset)
+        self.band_axis = next((a for a in _BAND_AXES if a in data.dims and not is_dataset), None)
         self.bands = [data[name] for name in _on_map(data)] if is_dataset else self._split()
         if not self.bands or not all(band.size for band in self.bands):
             raise InputError(label, "has no pixels on x and y", "check what was selected")
@@ -178,88 +141,95 @@ class Cube:
         self.dtype = np.result_type(*(self.bands[place].dtype for place in places))
         self.nodatas = [band.odc.nodata for band in self.bands]
         self.nodata = self.nodatas[places[0]] if nodata is None else nodata
+        self.places = list(range(len(self.bands)))  # of the bands that are loaded
+        times = data.coords.get(self.date_axis or "time")
+        self.times: list[np.datetime64 | None] = [None] * self.length
+        if times is not None and times.dtype.kind == "M":
+            self.times = [None if np.isnat(time) else time for time in np.atleast_1d(times.values)]
 
     @property
     def is_lazy(self) -> bool:
         return any(band.chunks is not None for band in self.bands)
 
-    @property
-    def times(self) -> NDArray[np.datetime64] | None:
-        times = self.data.coords.get(self.date_axis or "time")
-        is_known = times is not None and times.dtype.kind == "M"
-        return np.atleast_1d(times.values) if is_known else None
-
-    def needed(self, plan: Plan) -> list[int]:
-        """The bands to load. Where they are only numbered, all may be needed to tell the sensor."""
+    def load_only(self, places: Collection[int]) -> None:
+        """Leave out the other bands but QA, unless they are needed to tell the sensor's numbers."""
         names = list(map(parse_band, self.names))
-        are_named = all(names[place].band for place in plan.read)
-        return [
-            i for i, name in enumerate(names) if i in plan.read or name.quality or not are_named
-        ]
+        if all(names[place].band for place in places):
+            self.places = [i for i, name in enumerate(names) if i in places or name.quality]
 
     def series(self, place: int) -> Any:
         """One band as [dates, rows, columns], still lazy if it was."""
         sizes = dict(zip(self.map_axes, self.grid.box.shape, strict=True))
         return self.bands[place].variable.set_dims({self.date_axis: self.length} | sizes).data
 
-    def loaded(self, date: int, places: Collection[int] | None = None) -> dict[int, NDArray[Any]]:
-        found = {}
-        for place in range(len(self.bands)) if places is None else places:
-            band = self.bands[place].isel({self.date_axis: date}, missing_dims="ignore")
-            found[place] = band.transpose(*self.map_axes).values
-        return found
-
-    def array(self, date: int, bands: Mapping[int, NDArray[Any]]) -> GeoArray:
-        """One date, with the pixels of some bands. With none, it has only its metadata."""
+    def header(self, date: int) -> GeoArray:
+        """One date with its metadata, and no valid pixel."""
         blank = {"f": math.nan, "i": SENTINELS[0]}.get(self.dtype.kind, 0)
         own = {i: v for i, v in enumerate(self.nodatas) if v is not None and v != self.nodata}
-        shape = len(self.bands), *self.grid.box.shape
-        tags, label = dict(self.bands[0].attrs | self.data.attrs), self.label
+        pixels = _Stack({}, (len(self.bands), *self.grid.box.shape), self.dtype, blank, own)
+        tags = {name: str(value) for name, value in (self.bands[0].attrs | self.data.attrs).items()}
         for name, tag in _TELLING_COORDINATES.items():
             if name in self.data.coords and self.data[name].dims in ((), (self.date_axis,)):
                 tags[tag] = np.broadcast_to(self.data[name].values, self.length)[date]
-        if (times := self.times) is not None and not np.isnat(times[date]):
-            tags["DATE_ACQUIRED"] = day = str(times[date].astype("datetime64[D]"))
-            label += f" of {day}"
-        pixels = _Stack(bands, shape, self.dtype, blank, own)
-        place = self.grid.transform, self.grid.crs
-        return GeoArray(pixels, *place, self.nodata, self.names, self._scalings(), tags, label)
+        return GeoArray(
+            pixels,
+            self.grid.transform,
+            self.grid.crs,
+            self.nodata,
+            self.names,
+            self._scalings(),
+            tags,
+            self.times[date],
+            self.label,
+        )
+
+    def loaded(self, date: int) -> GeoArray:
+        chosen = {self.date_axis: date}
+        bands = {i: self.bands[i].isel(chosen, missing_dims="ignore") for i in self.places}
+        pixels = {i: band.transpose(*self.map_axes).values for i, band in bands.items()}
+        return filled(self.header(date), pixels)
 
     def result(self, plan: Plan, layers: Mapping[str, Any]) -> Any:
         """The same kind of object, from layers of [dates, bands, rows, columns]."""
-        grid, recipe = plan.target.grid, plan.weights.recipe
+        grid = plan.target.grid
         geobox = GeoBox(grid.box.shape, grid.transform, grid.crs.to_wkt())
         map_axes = ("y", "x") if self.map_axes == ("y", "x") else geobox.dimensions
         coords = self._coordinates(plan) | xr_coords(geobox, dims=map_axes)
         attrs = _still_true(self.data.attrs) | {
             RESULT_TAG: __version__,
-            "RSISR_MODEL": recipe.name,
+            "RSISR_MODEL": plan.weights.recipe.name,
             "RSISR_WEIGHTS_SHA256": plan.weights.sha256,
         }
-        image = xr.Variable((self.date_axis or "date", "band", *map_axes), layers[IMAGE])
-        image = image if self.date_axis else image[0]
-        scalings = self._result_scalings(plan)
+        axes = [self.date_axis or "time", self.band_axis or "band", *map_axes]
+        variables = {layer: xr.Variable(axes, pixels) for layer, pixels in layers.items()}
+        if not self.date_axis:
+            variables = {layer: variable[0] for layer, variable in variables.items()}
         if isinstance(self.data, xr.Dataset):
-            on_map = set(self.map_axes)
-            variables = {n: v.variable for n, v in self.data.items() if not on_map & set(v.dims)}
-            for row, (name, place) in enumerate(zip(plan.names, plan.places, strict=True)):
-                own = _still_true(self.bands[place].attrs) | _units(plan, scalings[row : row + 1])
-                variables[name] = _placed(image.isel(band=row), own)
-            return xr.Dataset(variables, coords, attrs)
-        attrs |= _units(plan, scalings)
+            return xr.Dataset(self._variables(plan, variables), coords, attrs)
+        renamed = dict(zip(self.map_axes, map_axes, strict=True))
+        order = [renamed.get(axis, axis) for axis in self.data.dims]
+        for layer, variable in variables.items():
+            shaped = (variable if self.band_axis else variable.isel(band=0)).transpose(*order)
+            variables[layer] = _placed(shaped, self._units(plan, layer, slice(None)))
+        image = variables.pop(IMAGE)
         if "long_name" in attrs or not self._has_named_axis():
             attrs["long_name"] = plan.names if len(plan.names) > 1 else plan.names[0]
-        if self.band_axis:
-            image = xr.Variable(
-                [self.band_axis if a == "band" else a for a in image.dims], image.data
-            )
-        else:
-            image = image.isel(band=0)
-        renamed = dict(zip(self.map_axes, map_axes, strict=True))
-        image = image.transpose(*(renamed.get(axis, axis) for axis in self.data.dims))
-        result = xr.DataArray(image, coords, name=self.data.name, attrs=attrs)
-        result.encoding["grid_mapping"] = "spatial_ref"
-        return result
+        result = xr.DataArray(image, coords | variables, None, self.data.name, attrs | image.attrs)
+        result.encoding = image.encoding
+        return result if self._wrapped is None else result.to_dataset()
+
+    def _variables(self, plan: Plan, layers: Mapping[str, xr.Variable]) -> dict[Hashable, Any]:
+        """A Dataset's: those that are not on the map as they were, and one for each band."""
+        on_map = set(self.map_axes)
+        found = {name: v.variable for name, v in self.data.items() if not on_map & set(v.dims)}
+        for layer, variable in layers.items():
+            for row, (name, place) in enumerate(zip(plan.names, plan.places, strict=True)):
+                attrs = self._units(plan, layer, slice(row, row + 1))
+                if layer == IMAGE:
+                    attrs = _still_true(self.bands[place].attrs) | attrs
+                own = name if layer == IMAGE else f"{name}_sigma"
+                found[own] = _placed(variable.isel(band=row), attrs)
+        return found
 
     def _split(self) -> list[xr.DataArray]:
         """A DataArray's bands, each with its own of the attributes that rioxarray lists."""
@@ -293,19 +263,33 @@ class Cube:
         attrs = (band.attrs for band in self.bands)
         return [(float(a.get("scale_factor", 1)), float(a.get("add_offset", 0))) for a in attrs]
 
-    def _result_scalings(self, plan: Plan) -> list[tuple[float, float]]:
-        """Only what was stated or asked for, since a lazy cube's pixels have not been seen."""
-        request, encoding = plan.request, plan.encoding
-        is_unchanged = request.units == "input" and request.match is None
-        if is_unchanged and request.scale is None and request.offset is None:
-            return [self._scalings()[place] for place in plan.places]
-        known = list(zip(encoding.scales or (), encoding.offsets or (), strict=True))
-        return known if request.match is None else known[:1] * len(plan.places)
+    def _units(self, plan: Plan, layer: str, rows: slice) -> dict[str, Any]:
+        """The attributes in which odc and rioxarray look for nodata, scale and offset.
+
+        Only what was stated or asked for is known, since a lazy cube's pixels have not been seen.
+        """
+        request, encoding = plan.request, plan.encodings[layer]
+        scalings = list(zip(encoding.scales or (), encoding.offsets or (), strict=True))
+        if request.match is not None:
+            scalings = scalings[:1] * len(plan.places)
+        elif (request.units, request.scale, request.offset) == ("input", None, None):
+            stated = (self._scalings()[place] for place in plan.places)
+            scalings = [
+                (scale, 0.0 if layer == UNCERTAINTY else offset) for scale, offset in stated
+            ]
+        attrs: dict[str, Any] = {}
+        if encoding.nodata is not None:
+            attrs["nodata"] = encoding.dtype.type(encoding.nodata).item()
+        if len(set(scalings := scalings[rows])) > 1:
+            attrs["scales"], attrs["offsets"] = zip(*scalings, strict=True)
+        elif scalings and scalings[0] != (1, 0):
+            attrs["scale_factor"], attrs["add_offset"] = scalings[0]
+        return attrs
 
     def _coordinates(self, plan: Plan) -> dict[Hashable, Any]:
         """Those that the result keeps."""
         data, axis = self.data, self.band_axis
-        if axis and not isinstance(data, xr.Dataset):
+        if axis:
             is_named = self._has_named_axis()
             labels = list(plan.names) if is_named else np.arange(1, len(plan.names) + 1)
             data = data.isel({axis: list(plan.places)}).assign_coords({axis: labels})
@@ -317,117 +301,5 @@ class Cube:
         }
 
 
-def _units(plan: Plan, scalings: Sequence[tuple[float, float]]) -> dict[str, Any]:
-    """The attributes in which odc and rioxarray look for nodata, scale and offset."""
-    nodata, dtype = plan.encoding.nodata, plan.encoding.dtype
-    attrs: dict[str, Any] = {} if nodata is None else {"nodata": dtype.type(nodata).item()}
-    if len(set(scalings)) > 1:
-        attrs["scales"], attrs["offsets"] = zip(*scalings, strict=True)
-    elif scalings and scalings[0] != (1, 0):
-        attrs["scale_factor"], attrs["add_offset"] = scalings[0]
-    return attrs
-
-
 def _placed(variable: xr.Variable, attrs: dict[Any, Any]) -> xr.Variable:
     return xr.Variable(variable.dims, variable.data, attrs, {"grid_mapping": "spatial_ref"})
-
-
-class _Pans:
-    """The pan band of each of a cube's dates."""
-
-    def __init__(self, pan: Any, scenes: Cube) -> None:
-        self.cube = Cube(pan, label=PAN) if is_xarray(pan) else None
-        self.single = None if self.cube else pan_array(pan, scenes.array(0, {}))
-        ours, theirs = scenes.times, self.cube.times if self.cube else None
-        self.dates = list(range(self.cube.length if self.cube else 1))
-        if ours is not None and theirs is not None:
-            gaps = np.abs(ours[:, None] - theirs)
-            if (lacking := ours[~(gaps.min(1) <= _SAME_ACQUISITION)]).size:
-                cause = f"has no band of {lacking[0].astype('datetime64[m]')}"
-                raise InputError(PAN, cause, "upscale the dates that have none apart")
-            self.dates = gaps.argmin(1).tolist()
-        elif not isinstance(pan, bool | None) and len(self.dates) != scenes.length:
-            cause = f"is for {len(self.dates)} of the {scenes.length} dates"
-            raise InputError("pan", cause, "give a DataArray with the same time axis")
-
-    def loaded(self, date: int) -> GeoArray | None:
-        if not self.cube:
-            return self.single
-        return self.cube.array(self.dates[date], self.cube.loaded(self.dates[date]))
-
-
-def _lazy_layers(cube: Cube, pans: _Pans, plan: Plan) -> dict[str, Any]:
-    import dask.array
-    from dask.highlevelgraph import HighLevelGraph
-
-    arrays: Any = dask.array  # its functions have no annotations
-
-    def by_date(source: Cube, places: Sequence[int]) -> list[Any]:
-        return [arrays.asarray(source.series(place)).rechunk((1, -1, -1)) for place in places]
-
-    places, token = cube.needed(plan), uuid4().hex
-    bands = by_date(cube, places)
-    pan = by_date(pans.cube, range(len(pans.cube.bands))) if pans.cube else []
-    rows, columns = _chunk_edges(plan)
-    names = {layer: f"rsisr-{layer}-{token}" for layer in plan.layers}
-    graph: dict[Any, tuple[Any, ...]] = {}
-    for date in range(cube.length):
-        keys, own_pan = [(band.name, date, 0, 0) for band in bands], pans.single
-        if pans.cube:
-            keys += [(band.name, pans.dates[date], 0, 0) for band in pan]
-            own_pan = pans.cube.array(pans.dates[date], {})
-        gathered = f"rsisr-gather-{token}", date
-        graph[gathered] = partial(_gather, plan, cube.array(date, {}), places, own_pan), *keys
-        for (row, down), (column, across) in product(
-            *(enumerate(pairwise(e)) for e in (rows, columns))
-        ):
-            window = Box(down[0], across[0], down[1], across[1])
-            chunk = f"rsisr-upscale-{token}", date, row, column
-            graph[chunk] = partial(_upscale_chunk, window), gathered
-            for layer, name in names.items():
-                graph[name, date, 0, row, column] = itemgetter(layer), chunk
-    chunks = (
-        (1,) * cube.length,
-        (len(plan.names),),
-        *(tuple(np.diff(e).tolist()) for e in (rows, columns)),
-    )
-    return {
-        layer: arrays.Array(
-            HighLevelGraph.from_collections(name, graph, [*bands, *pan]),
-            name,
-            chunks,
-            meta=np.empty((0, 0, 0, 0), plan.encoding.dtype),
-        )
-        for layer, name in names.items()
-    }
-
-
-def _chunk_edges(plan: Plan) -> tuple[list[int], list[int]]:
-    """On the edges of tiles unless the scene is warped, so that no tile is run for two chunks."""
-    recipe, grid, scene = plan.weights.recipe, plan.target.grid, plan.source
-    side = CHUNK_TILES * (plan.request.tile_size or recipe.tile_size)
-    placement = Placement(scene, grid, recipe)
-    tops, lefts = (set(range(0, size, side * recipe.scale)) for size in grid.box.shape)
-    if placement.mapping.is_separable:
-        boxes = [tile.box for tile in placement.tiles(plan_tiles(scene, side, 1))]
-        tops = {edge for box in boxes for edge in (box.top, box.bottom)}
-        lefts = {edge for box in boxes for edge in (box.left, box.right)}
-    return sorted({0, *tops, grid.height}), sorted({0, *lefts, grid.width})
-
-
-def _gather(
-    plan: Plan, array: GeoArray, places: Sequence[int], pan: GeoArray | None, *blocks: Any
-) -> Acquisition:
-    """`blocks` are [1, rows, columns]: the bands at `places`, and then the pan band."""
-
-    def filled(empty: GeoArray, bands: Iterator[tuple[int, Any]]) -> GeoArray:
-        stack = replace(empty.pixels, bands={place: block[0] for place, block in bands})
-        return replace(empty, pixels=stack)
-
-    if pan and (own := blocks[len(places) :]):
-        pan = filled(pan, enumerate(own))
-    return Acquisition(plan, filled(array, zip(places, blocks, strict=False)), pan)
-
-
-def _upscale_chunk(window: Box, acquisition: Acquisition) -> dict[str, NDArray[Any]]:
-    return {layer: pixels[None] for layer, pixels in acquisition.upscale(window).items()}

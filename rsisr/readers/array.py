@@ -38,9 +38,7 @@ def scene_from_array(
 
     `scalings` are each band's scale and offset as a file would state them: the pixels may overrule.
     """
-    array = _Array(pixels, transform, crs, nodata, names, tags, label)
-    if scalings:
-        array.scales, array.offsets = zip(*scalings, strict=True)
+    array = _Array(pixels, transform, crs, nodata, names, tags, label, scalings)
     return landsat_scene(stack_contents(array), bands, scale, offset)
 
 
@@ -54,9 +52,11 @@ def sentinel2_from_array(
     bands: Bands | None = None,
     tags: Mapping[str, Any] | None = None,
     like: Scene | None = None,
+    scalings: Sequence[tuple[float, float]] | None = None,
+    label: str = _LABEL,
 ) -> Scene:
-    contents = stack_contents(_Array(pixels, transform, crs, nodata, names, tags))
-    return sentinel2_scene(contents, bands, like)
+    array = _Array(pixels, transform, crs, nodata, names, tags, label, scalings)
+    return sentinel2_scene(stack_contents(array), bands, like)
 
 
 def layer_from_array(
@@ -81,7 +81,8 @@ class _Array(Storage):
         nodata: float | None,
         names: Sequence[str] | None,
         tags: Mapping[str, Any] | None,
-        label: str = _LABEL,
+        label: str,
+        scalings: Sequence[tuple[float, float]] | None = None,
     ) -> None:
         self.label = label
         shape, dtype = tuple(pixels.shape), np.dtype(pixels.dtype)
@@ -108,7 +109,7 @@ class _Array(Storage):
         )
         self.names = ("",) * count if names is None else tuple(map(str, names))
         self.tags = {str(key): str(value) for key, value in (tags or {}).items()}
-        self.scales, self.offsets = (1.0,) * count, (0.0,) * count
+        self.scales, self.offsets = zip(*scalings or [(1.0, 0.0)] * count, strict=True)
 
     def read(self, indexes: tuple[int, ...], box: Box, out: Values) -> None:
         rows, columns = box.within(self.grid.box)

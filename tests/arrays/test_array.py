@@ -8,6 +8,7 @@ from products import (
     CRS,
     LANDSAT_NAMES,
     LANDSAT_TRANSFORM,
+    SENTINEL2_TRANSFORM,
     encode,
     landscape,
     seen_with_pan,
@@ -84,6 +85,20 @@ def test_a_match_gives_the_reference_s_units(tmp_path):
     assert_same(result, upscaled(write_stack(tmp_path / "in.tif", pixels), **options))
 
 
+def test_guides_and_uncertainty_are_those_of_the_file(tmp_path):
+    fine = landscape(192, 192)
+    pixels = encode(fine.reshape(4, 64, 3, 64, 3).mean((2, 4)))
+    guide = write_sentinel2(tmp_path / "s2", fine, baseline="03.00", form="bands", scl=False)
+    scene = write_stack(tmp_path / "in_20200610.tif", pixels)
+    file = upscaled(scene, guide=guide.folder, uncertainty=tmp_path / "sigma.tif")
+    for given in (guide.folder, (guide.pixels, SENTINEL2_TRANSFORM, "2020-06-15")):
+        options = {"date": "2020-06-10", "guide": given, "uncertainty": True}
+        result = rsisr.upscale_array(pixels, **PLACE, names=LANDSAT_NAMES, **options)
+        assert "(5 days after) over" in result.notes["guides"]
+        assert_same(result, file)
+        np.testing.assert_array_equal(result.uncertainty, read(tmp_path / "sigma.tif").pixels)
+
+
 def test_masked_and_south_up_arrays_are_the_same_scene():
     plain = rsisr.upscale_array(holed(), **PLACE, nodata=0).pixels
     masked = np.ma.masked_array(np.where(holed() == 0, 777, holed()), holed() == 0)
@@ -97,7 +112,7 @@ def test_masked_and_south_up_arrays_are_the_same_scene():
     ("options", "cause"),
     [
         ({"mgrs": "all"}, "one grid"),
-        ({"pan": np.ones((95, 127))}, r"pan=\(array, transform\)"),
+        ({"pan": np.ones((95, 127))}, r"\(array, transform\)"),
         ({"crs": None}, "no CRS"),
         ({"mask_clouds": True}, "no QA band"),
         ({"units": "reflectance"}, "scale and offset are unknown"),

@@ -15,7 +15,19 @@ import rioxarray
 import stackstac
 import xarray as xr
 from affine import Affine
-from products import CRS, LANDSAT_TRANSFORM, seen_with_pan, write_landsat, write_raster, write_stack
+from odc.geo.geobox import GeoBox
+from odc.geo.xr import wrap_xr
+from products import (
+    CRS,
+    LANDSAT_TRANSFORM,
+    SENTINEL2_TRANSFORM,
+    encode,
+    landscape,
+    seen_with_pan,
+    write_landsat,
+    write_raster,
+    write_stack,
+)
 from pystac.extensions.projection import ProjectionExtension
 from pystac.extensions.raster import RasterExtension
 from rasterio.warp import transform_bounds
@@ -23,7 +35,8 @@ from running import read, upscaled
 from shapely import box
 
 import rsisr
-from rsisr.arrays import acquisition
+from rsisr.arrays import acquisition, inputs
+from rsisr.jobs.request import Request
 
 BANDS = ["blue", "green", "red", "nir08"]
 SMALL = {"tile_size": 8}  # chunks of 32 input pixels
@@ -181,6 +194,38 @@ def test_each_date_gets_its_own_pan_band_and_is_measured_once(series, monkeypatc
             rsisr.upscale_xarray(loaded(series, chunks={}), pan=lacking)
 
 
+def test_a_lazy_series_of_guides_gives_each_date_its_nearest():
+    ground = [landscape(144, 192, seed) for seed in (1, 2)]
+    coarse = [encode(fine.reshape(4, 48, 3, 64, 3).mean((2, 4))) for fine in ground]
+    fine = np.rint(np.array(ground) * 10_000).astype("uint16")
+
+    def cube(pixels, transform, times):
+        geobox, times = GeoBox(pixels[0].shape[1:], transform, CRS), np.array(times, "M8[ns]")
+        bands = [wrap_xr(band, geobox, time=times, nodata=0) for band in np.swapaxes(pixels, 0, 1)]
+        return xr.Dataset(dict(zip(BANDS, bands, strict=True))).chunk(x=40)
+
+    data = cube(coarse, LANDSAT_TRANSFORM, ["2020-03-01", "2020-09-01"])
+    days = ["2020-03-04", "2020-08-30"]
+    guides, options = cube(fine, SENTINEL2_TRANSFORM, days), {"uncertainty": True, "tile_size": 16}
+    with dask.config.set(scheduler=forbidden):
+        result = rsisr.upscale_xarray(data, guide=guides, **options)
+        stacked = rsisr.upscale_xarray(data.to_dataarray("band"), guide=guides, **options)
+    plain = rsisr.upscale_array(
+        coarse[1],
+        transform=LANDSAT_TRANSFORM,
+        crs=CRS,
+        date="2020-09-01",
+        guide=[(pixels, SENTINEL2_TRANSFORM, day) for pixels, day in zip(fine, days, strict=True)],
+        **options,
+    )
+    assert "2020-08-30 (2 days before) over" in plain.notes["guides"]
+    result, stacked = result.isel(time=1).compute(), stacked.isel(time=1).compute()
+    assert list(result) == [*BANDS, *(f"{band}_sigma" for band in BANDS)]
+    np.testing.assert_array_equal(result.to_dataarray(), [*plain.pixels, *plain.uncertainty])
+    np.testing.assert_array_equal(stacked.uncertainty, plain.uncertainty)
+    assert stacked.rio.transform() == stacked.uncertainty.odc.transform == plain.transform
+
+
 @pytest.mark.parametrize("model", ["fast", "pcfi"])
 def test_chunks_of_a_warped_scene_have_no_seams(tmp_path, series, model):
     place = {"crs": "EPSG:32632", "transform": Affine(10, 0, 794_900, 0, -10, 5_355_900)}
@@ -224,10 +269,10 @@ def test_a_cluster_gives_the_same(series):
 def test_a_date_can_move_to_another_worker_once_it_is_measured(series):
     product = series.products[0]
     array = acquisition.GeoArray(product.pixels, LANDSAT_TRANSFORM, CRS, 0)
-    plan = acquisition.Plan.of(array, acquisition.Request(pan=product.pan))
-    date = acquisition.Acquisition(plan, array, None)
-    here = date.upscale()
-    np.testing.assert_equal(pickle.loads(pickle.dumps(date)).upscale(), here)
+    plan, (given,) = inputs.plan_dates([array], Request(pan=product.pan))
+    date = inputs.load(plan, given)
+    here = date.upscale()[0]
+    np.testing.assert_equal(pickle.loads(pickle.dumps(date)).upscale()[0], here)
 
 
 @pytest.mark.parametrize(
@@ -249,4 +294,4 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "rsisr.arrays.cube", raising=False)
     monkeypatch.setitem(sys.modules, "odc.geo.geobox", None)
     with pytest.raises(rsisr.UsageError, match=r"extra \[xarray\]"):
-        rsisr.upscale_xarray(None)
+        rsisr.upscale_xarray(xr.Dataset())

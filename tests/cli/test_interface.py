@@ -9,7 +9,8 @@ from inspect import signature
 from types import SimpleNamespace
 
 import pytest
-from products import write_stack
+from products import encode, landscape, write_stack
+from running import read
 from typer.main import get_command
 
 import rsisr
@@ -157,6 +158,15 @@ def test_only_verbose_shows_a_traceback(cli, tmp_path, monkeypatch, line, broken
     assert "unexpected KeyError" in plain.err
     assert "in fail_here" in verbose.err
     assert "hunter2" not in plain.err + verbose.err
+
+
+def test_scale_and_offset_state_the_units(cli, tmp_path):
+    write_stack(tmp_path / "a.tif", encode(landscape(16, 16)))
+    units = "--scale 0.00002 --offset -0.1"
+    facts = json.loads(cli(f"inspect a.tif {units} --json").out)
+    assert facts["units"] == {"scales": [2e-5] * 4, "offsets": [-0.1] * 4}
+    assert cli(f"upscale a.tif -o b.tif --model bicubic {units}").status == 0
+    assert read("b.tif").offsets == (-0.1,) * 4
 
 
 def test_band_names_with_spaces_are_a_slip(cli):
