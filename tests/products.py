@@ -94,6 +94,15 @@ def seen_with_pan(height=48, width=64, seed=0):
     return coarse, np.tensordot((0.08, 0.5, 0.42), fine[:3], 1)[:-1, :-1]
 
 
+def countryside(height=48, width=64, seed=0):
+    """Reflectance [7, h, w], coastal to SWIR2, of plants and soil mixed under uneven light."""
+    cover, light = (landscape(height, width, seed + i)[3] / 0.28 - 1 for i in (0, 1))
+    plants = np.array([0.02, 0.025, 0.06, 0.03, 0.42, 0.17, 0.07])[:, None, None]
+    soil = np.array([0.08, 0.1, 0.14, 0.19, 0.26, 0.35, 0.3])[:, None, None]
+    share = np.clip(0.5 + 1.5 * cover, 0, 1)
+    return (share * plants + (1 - share) * soil) * (1 + 0.5 * light)
+
+
 def encode(reflectance, kind="l8-l2"):
     """Reflectance as the stored values of a kind of product."""
     stored = KINDS[kind]

@@ -111,7 +111,7 @@ class BandSet:
 
 
 def gather(entries: Sequence[Entry]) -> list[BandSet]:
-    """The sets that the names suggest. No file is opened, so some may turn out empty."""
+    """The sets that the names suggest. No raster is opened, so some may turn out empty."""
     sets: dict[tuple[str, str], BandSet] = {}
     for file in filter(None, map(band_file, entries)):
         key = (file.prefix.lower(), file.trailer.lower())

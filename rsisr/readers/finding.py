@@ -88,7 +88,7 @@ def stamps_of(source: Source) -> list[str]:
         below = (path.relative_to(root) for path in root.rglob("*") if path.is_dir())
         folders = [Path(), *(path for path in below if "/." not in f"/{path.as_posix()}")]
         return sorted(
-            f"{folder} {line}"
+            f"{bytes(folder)!r} {line}"
             for folder in folders
             for file in list_folder(root / folder)
             if not (RASTER.search(file.name) and file.glance.is_result)

@@ -22,7 +22,7 @@ from rasterio.errors import CRSError, RasterioError
 from rasterio.io import DatasetReader
 
 from rsisr.errors import FetchError, InputError
-from rsisr.readers.locations import is_remote, unsigned, unwrapped
+from rsisr.readers.locations import is_remote, is_zarr, unsigned, unwrapped
 
 CACHE_BYTES = 128 * 2**20
 MAX_HASHED_BYTES = 4 * 2**20
@@ -43,6 +43,8 @@ _OPTIONS = {
 }
 # On a server or in an archive, every look for a sidecar file is a request or a scan.
 _VIRTUAL_OPTIONS = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
+# A NetCDF variable is placed by its coordinates, so GDAL must neither flip it nor wrap them.
+_AS_STORED = {"GDAL_NETCDF_BOTTOMUP": "NO", "GDAL_NETCDF_CENTERLONG_180": "NO"}
 # GDAL picks a driver by content, and a VRT or its like can name any file or address.
 _SELF_CONTAINED = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "WEBP", "BMP", "GIF", "HFA", "netCDF"]
 _LOCAL_ONLY = ["Zarr", "ENVI", "EHdr", "RRASTER", "ERS", "PCIDSK", "RST", "SAGA", "GPKG", "AAIGrid"]
@@ -79,8 +81,9 @@ def open_dataset(path: str, label: str, part: str | None = None) -> DatasetReade
     drivers = _SELF_CONTAINED
     if not path.startswith("/vsi") or path.startswith("/vsimem/"):
         drivers = ["VRT"] if path.lower().endswith(".vrt") else drivers + _LOCAL_ONLY
+    order = _AS_STORED if part else {}
     try:
-        with _warning_filters, warnings.catch_warnings(action="ignore"):
+        with _warning_filters, warnings.catch_warnings(action="ignore"), rasterio.Env(**order):
             return DatasetReader(_utf8(part or path).decode(), driver=drivers, sharing=False)
     except (RasterioError, CRSError, UnicodeError) as error:
         raise unreadable(path, label, "a raster", error) from error
@@ -100,6 +103,8 @@ def open_bytes(path: str, label: str) -> IO[bytes]:
 def unreadable(path: str, label: str, expected: str, error: Exception) -> InputError:
     """Why a file is not what its name says."""
     cause = root_cause(error).replace(f"'{path}' ", "")
+    if is_zarr(path) and Path(path).is_dir():
+        return InputError(label, f"cannot be read ({cause})", "save it with zarr_format=2")
     try:
         with open_bytes(path, label) as file:
             start = file.read(512).lstrip().lower()
@@ -134,7 +139,7 @@ def stamps(paths: Iterable[str]) -> list[str]:
     """A line for each GDAL path, which changes when its content may have and names no folder."""
     members = {unwrapped(path) for path in paths}
     versions = {file: _version(file) for file in {file for _, file in members}}
-    return sorted(f"{versions[file]} {member}" for member, file in members)
+    return sorted(f"{versions[file]} {_utf8(member)!r}" for member, file in members)
 
 
 def _version(path: str) -> str:
@@ -149,7 +154,7 @@ def _version(path: str) -> str:
     file = Path(path)
     if file.is_dir():
         inside = sorted(p for p in file.rglob("*") if p.is_file())
-        return " ".join(f"{p.parent.relative_to(file)}/{_version(str(p))}" for p in inside)
+        return " ".join(f"{bytes(p.relative_to(file))!r} {_version(str(p))}" for p in inside)
     name = ascii(_utf8(file.name))
     if file.is_file() and (found := file.stat()).st_size > MAX_HASHED_BYTES:
         return f"{name} {found.st_size} {found.st_mtime_ns}"

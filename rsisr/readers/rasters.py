@@ -70,7 +70,7 @@ class RasterFile(Storage):
         label: str | None = None,
         need_crs: bool = True,
         part: str | None = None,
-        place: tuple[CRS, Affine] | None = None,
+        place: tuple[CRS | None, Affine] | None = None,
     ) -> None:
         """`part` is GDAL's name for one variable of the file, and `place` overrides its own."""
         self._borrowed = None if isinstance(source, str) else source

@@ -26,6 +26,7 @@ JITTERED_STRENGTH = 0.25
 
 _SAMPLE_SIDE = 256
 _FEWEST_REPEATS = 20
+_FEWEST_LEVELS = 3
 _METRES = 30
 
 
@@ -35,7 +36,11 @@ def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
     if not grid.crs or _is_landsats(grid):
         return scene, 1.0, None
     box = _fullest_sample(scene)
-    values, valid = scene.read(box)
+    values, valid = _unclipped(scene, box)
+    steps = np.abs(np.diff(values)).sum(0)[valid[:, 1:] & valid[:, :-1]]
+    # Where rounding is as large as the detail, interpolated pixels look like picked ones.
+    if not steps.any() or steps.mean() < _FEWEST_LEVELS * steps[steps > 0].min():
+        return scene, 1.0, None
     for lattice in _lattices(grid):
         if _was_picked_from(values, valid, PixelMap(lattice, grid), box):
             restored = _restore(scene, lattice)
@@ -62,7 +67,13 @@ def _fullest_sample(scene: Scene) -> Box:
     )
     window = Box(0, 0, _SAMPLE_SIDE, _SAMPLE_SIDE)
     boxes = [window.moved(*corner) & scene.grid.box for corner in product(*map(sorted, starts))]
-    return max(boxes, key=lambda box: int(scene.read(box)[1].sum()))
+    return max(boxes, key=lambda box: int(_unclipped(scene, box)[1].sum()))
+
+
+def _unclipped(scene: Scene, box: Box) -> tuple[Values, Mask]:
+    """Saturated pixels repeat however they were resampled, as bytes often do under cloud."""
+    values, valid = scene.read(box)
+    return values, valid & (values != 255).all(axis=0)
 
 
 def _lattices(grid: Grid) -> list[Grid]:
@@ -109,8 +120,11 @@ def _has_repeats(values: Values, valid: Mask) -> bool:
     if not known.any() or not (typical := np.median(steps[known])):
         return False
     large = known & (steps > typical)
-    repeats = steps[:, 1:-1][large[:, :-2] & large[:, 2:]] == 0
-    return bool(repeats.sum() >= _FEWEST_REPEATS and repeats.mean() > 0.03)
+    between = steps[:, 1:-1][large[:, :-2] & known[:, 1:-1] & large[:, 2:]]
+    repeats = int((between == 0).sum())
+    # Coarse values also repeat by chance, but then the smallest step is at least as common.
+    by_chance = int((between == steps[known & (steps > 0)].min()).sum())
+    return repeats >= max(_FEWEST_REPEATS, 0.03 * between.size, 3 * by_chance)
 
 
 class _PutBack:

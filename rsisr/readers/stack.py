@@ -1,8 +1,7 @@
 """Rasters that hold all their bands in one file or store."""
 
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from rsisr.errors import InputError
 from rsisr.readers.archive import Entry, list_folder
 from rsisr.readers.assembly import Contents, plain_scene
 from rsisr.readers.bands import Bands, find_band
+from rsisr.readers.cube import variables
 from rsisr.readers.identity import identify, identify_tags
 from rsisr.readers.locations import file_name, is_virtual
 from rsisr.readers.pixels import Channel, Pixels, Zero
@@ -63,8 +63,9 @@ def open_stack(source: Source | Entry | DatasetReaderBase, need_crs: bool = True
         stem = source.name[:-4]
         data = (e for e in list_folder(Path(source.label).parent) if e.name.startswith(stem))
         source = next((e for e in data if e.name[len(stem) :].lower() in _ENVI_DATA), source)
-    if re.search(r"\.(nc4?|zarr)$", source.name, re.IGNORECASE) and (found := _variables(source)):
-        return _contents(source.label, found)
+    if source.name.lower().endswith((".nc", ".zarr")) and (found := variables(source)):
+        channels, tags = found
+        return _contents(source.label, channels, tags)
     return stack_contents(RasterFile(source.path, source.label, need_crs))
 
 
@@ -72,12 +73,13 @@ def stack_contents(storage: Storage) -> Contents:
     names = _band_names(storage)
     alpha = len(names) if _has_alpha_mask(storage, names) else None
     named = enumerate(names[: len(names) - bool(alpha)], 1)
-    return _contents(storage.label, [Channel(name, storage, i, alpha) for i, name in named])
+    return _contents(
+        storage.label, [Channel(name, storage, i, alpha) for i, name in named], storage.tags
+    )
 
 
-def _contents(label: str, channels: Sequence[Channel]) -> Contents:
+def _contents(label: str, channels: Sequence[Channel], tags: Mapping[str, str]) -> Contents:
     first = channels[0].storage
-    tags = {key.removeprefix("NC_GLOBAL#"): value for key, value in first.tags.items()}
     identity = (
         identify_tags(tags, "the file's tags")
         | identify(first.names[0] or "".join(first.vrt_sources[:1]), "the band names")
@@ -104,8 +106,3 @@ def _has_alpha_mask(storage: Storage, names: Sequence[BandName]) -> bool:
         return False
     values = Pixels([Channel(names[-1], storage, len(names))], Zero.NEVER).sample.values
     return bool(np.isin(values, (0, 255, 65535)).mean() > 0.9) if values.size else True
-
-
-def _variables(entry: Entry) -> list[Channel]:
-    """The bands of a NetCDF file or Zarr store that keeps each in a variable of its own."""
-    return []

@@ -186,7 +186,9 @@ def sentinel2_units(
     elif len(values) == 4 and (vegetation(*values[1:] * 1e-4) & (values[2] < 2000)).mean() > 0.005:
         found = replace(shifted, origin="no dark pixels, even in vegetation: an offset of -1000")
     else:
-        return Units("unknown: nothing tells whether this bright scene has the offset of -1000")
+        return Units(
+            "unknown: too bright to tell if it has the offset; give it scale and offset tags"
+        )
     return decide_units(pixels, [found], "")
 
 

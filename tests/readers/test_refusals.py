@@ -1,12 +1,25 @@
 import gzip
+import os
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
 import pytest
-from products import encode, landscape, pack, write_landsat, write_raster, write_stack
+import rasterio.shutil
+from products import (
+    CRS,
+    LANDSAT_TRANSFORM,
+    encode,
+    landscape,
+    pack,
+    write_landsat,
+    write_raster,
+    write_stack,
+)
 
 from rsisr.errors import InputError
-from rsisr.readers import archive, open_raster
+from rsisr.readers import archive, find_products, open_raster
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a_B2.TIF", "a.tar", "a.tar.gz", "a.zip"])
@@ -107,3 +120,49 @@ def test_a_gzip_stream_with_a_wrong_checksum_is_refused(tmp_path, refusal):
     content[-8] ^= 1
     path.write_bytes(content)
     assert "CRC" in refusal(path)
+
+
+@pytest.mark.parametrize("source", ["in/scene.tif", "a.tar", "a.zip"])
+def test_a_vrt_in_disguise_is_refused(tmp_path, refusal, source):
+    (tmp_path / "in").mkdir()
+    rasterio.shutil.copy(write_stack(tmp_path / "own.tif"), tmp_path / "in/scene.tif", driver="VRT")
+    for name in ("a.tar", "a.zip"):
+        pack(tmp_path / "in", tmp_path / name)
+    assert "is a VRT" in refusal(tmp_path / source)
+
+
+def test_one_huge_strip_is_refused_from_its_header(tmp_path, refusal):
+    layout = {"blockysize": 22_000, "compress": "deflate", "sparse_ok": True}
+    size = 22_000, 22_000, 4, CRS, LANDSAT_TRANSFORM, "uint16"
+    rasterio.open(tmp_path / "a.tif", "w", "GTiff", *size, **layout).close()
+    assert "rewrite it with tiles" in refusal(tmp_path / "a.tif")
+
+
+def test_an_archive_that_unpacks_beyond_reason_is_refused_at_its_first_header(tmp_path, refusal):
+    member = tarfile.TarInfo("a.tif")
+    member.size = 2**30
+    (tmp_path / "a.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(2**20)))
+    assert "bytes unpacked" in refusal(tmp_path / "a.tar.gz")
+
+
+def test_a_pipe_is_never_opened(tmp_path, refusal):
+    product = write_landsat(tmp_path)
+    for name in ("pipe.tif", "pipe.tar", f"{product.id}_SR_B6.TIF"):
+        os.mkfifo(tmp_path / name)
+        assert "is a pipe" in refusal(tmp_path / name)
+    assert find_products(tmp_path) == [str(tmp_path)]
+
+
+def test_any_name_opens_in_an_ascii_locale(tmp_path):
+    product = write_landsat(tmp_path / "São Paulo")
+    sources = [product.folder, *(pack(product.folder, tmp_path / n) for n in ("é.zip", "é.tar"))]
+    script = """
+import sys
+from rsisr.readers import open_scene
+for source in sys.argv[1:]:
+    with open_scene(source) as scene:
+        assert scene.read(scene.grid.box)[1].all() and scene.files
+        assert "unreadable" not in "".join(scene.stamps()).encode().decode()
+"""
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run([sys.executable, "-c", script, *sources], env=os.environ | locale, check=True)

@@ -8,6 +8,7 @@ from products import (
     CRS,
     LANDSAT_NAMES,
     LANDSAT_TRANSFORM,
+    countryside,
     encode,
     landscape,
     write_raster,
@@ -17,6 +18,8 @@ from rasterio.warp import Resampling, calculate_default_transform, reproject
 from running import rms, upscaled
 
 from rsisr.dataset.simulate import Sensor
+from rsisr.readers import open_scene
+from rsisr.readers.reprojection import undo_resampling
 
 TRUTH = landscape(288, 288)
 DEGREE = 0.00026949458523585647  # Earth Engine's 30 m
@@ -105,3 +108,27 @@ def test_turned_and_coarser_exports_beat_cubic(tmp_path, crs, size):
     found, note = error(scene)
     assert ("undone" in note, "lost" in note) == (True, size < 1)
     assert found < 0.95 * error(scene, model="bicubic")[0]
+
+
+@pytest.mark.parametrize("resampling", [Resampling.bilinear, Resampling.cubic])
+@pytest.mark.parametrize("gain", [60, 200, 3000], ids=["coarse", "dim", "saturated"])
+def test_bytes_that_repeat_by_chance_are_left_as_they_are(tmp_path, resampling, gain):
+    pixels = np.clip(landscape(96, 96)[[0, 1, 2, 1]] * gain, 1, 255).astype("uint8")
+    with open_scene(export(tmp_path / "a.tif", pixels, resampling=resampling)) as scene:
+        assert undo_resampling(scene) == (scene, 1, None)
+
+
+def test_further_bands_and_saturation_are_put_back_too(tmp_path):
+    pixels = np.concatenate(
+        [measured(), encode(countryside(96, 96)[5:6]), np.zeros((1, 96, 96), "uint16")]
+    )
+    pixels[5, 40, 50] = 0b110000  # bands 5 and 6
+    path = export(tmp_path / "a.tif", pixels, names=(*LANDSAT_NAMES, "SR_B6", "QA_RADSAT"))
+    with open_scene(path, "all") as scene:
+        restored = undo_resampling(scene)[0]
+        left, top = ~restored.grid.transform @ (LANDSAT_TRANSFORM @ (40, 30))
+        box = restored.grid.box._replace(bottom=20, right=20).moved(round(top), round(left))
+        for part, row in ((restored, 3), (restored.further["swir1"], 0)):
+            values = part.read(box)[0]
+            assert np.argwhere(part.saturated(box, values)).tolist() == [[row, 10, 10]]
+        assert (values[0] == pixels[4, 30:50, 40:60]).mean() > 0.95

@@ -2,18 +2,21 @@ import datetime
 
 import numpy as np
 import pytest
+from affine import Affine
 from numpy.testing import assert_allclose, assert_array_equal
 from products import (
     SENTINEL2_NAMES,
     SENTINEL2_TRANSFORM,
+    encode,
     landscape,
     pack,
+    write_raster,
     write_sentinel2,
     write_stack,
 )
 
 from rsisr.grids.box import Box
-from rsisr.readers import open_sentinel2
+from rsisr.readers import open_scene, open_sentinel2
 
 REFLECTANCE = landscape(32, 40)
 
@@ -72,3 +75,32 @@ def test_a_20_m_band_never_stands_in_for_the_10_m_one(tmp_path, refusal):
     product = write_sentinel2(tmp_path, REFLECTANCE)
     product.bands[0].unlink()
     assert "B02_20m" in refusal(product.folder, opener=open_sentinel2)
+
+
+@pytest.mark.parametrize("offset", [0, 1000])
+@pytest.mark.parametrize(
+    "name", ["s2.tif", "S2A_MSIL2A_20200615T100031_N0509_R122_T33UUP_20230824T120000.tif"]
+)
+def test_landsat_tells_whether_a_desert_has_the_offset(tmp_path, name, offset):
+    desert = landscape(96, 96) / 4 + np.array([0.12, 0.2, 0.3, 0.32])[:, None, None]
+    place = {"names": SENTINEL2_NAMES, "transform": SENTINEL2_TRANSFORM}
+    path = write_stack(tmp_path / name, (desert * 1e4 + offset).astype("uint16"), **place)
+    landsat = write_stack(tmp_path / "l8.tif", encode(desert[:, 1::3, 1::3]))
+    with open_scene(landsat) as like, open_sentinel2(path, like=like) as scene:
+        assert scene.offsets == (-offset / 1e4,) * 4
+    with open_sentinel2(path) as alone:
+        assert alone.offsets == (None if name == "s2.tif" else (-0.1,) * 4)
+
+
+def test_swir_keeps_its_own_grid_and_the_offset_of_the_rest(tmp_path):
+    product = write_sentinel2(tmp_path, REFLECTANCE, baseline="02.12", form="bands")
+    coarse = SENTINEL2_TRANSFORM @ Affine.scale(2)
+    name = product.bands[0].name.replace("B02_10m", "B11_20m")
+    write_raster(tmp_path / name, product.pixels[3, ::2, ::2], transform=coarse)
+    with open_sentinel2(tmp_path, "all") as scene:
+        assert scene.chosen == ("blue", "green", "red", "nir", "swir1")
+        assert (scene.further["swir1"].grid.transform, scene.further["swir1"].offsets) == (
+            coarse,
+            (0,),
+        )
+        assert scene.time.isoformat() == "2020-06-15T10:00:31+00:00"
