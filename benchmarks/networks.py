@@ -11,14 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import MagicMock
 
 import torch
-from rsisr.pipeline.predictor import Predictor
 
 from rsisr.cli.process import tune
+from rsisr.engine import Model
 from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.hardware import (
     choose_device,
     choose_precision,
-    one_thread,
+    own_settings,
     usable_cores,
     use_threads,
 )
@@ -54,17 +54,17 @@ def tiles_per_second(network, tiles):
     if device.type == "cuda":
         return rate
     cores = usable_cores()
-    with one_thread(), ThreadPoolExecutor(cores, initializer=use_threads, initargs=[1]) as pool:
+    with own_settings(), ThreadPoolExecutor(cores, initializer=use_threads, initargs=[1]) as pool:
         apart = seconds(lambda: list(pool.map(work, range(cores))), device)
     return max(rate, cores * len(tiles) / apart)
 
 
-def own_rate(predictor):
+def own_rate(model):
     """Useful pixels a second: the halo is paid for, and not counted."""
-    tile = predictor.recipe.tile_size
-    side = tile + 2 * predictor.model.halo(1)
-    tiles = torch.rand(predictor.default_batch, 4, side, side, device=predictor.device)
-    return tile**2 * tiles_per_second(predictor.model, tiles)
+    tile = model.recipe.tile_size
+    side = tile + 2 * model.network.halo(1)
+    tiles = torch.rand(model.default_batch, 4, side, side, device=model.device)
+    return tile**2 * tiles_per_second(model.network, tiles)
 
 
 def swinir_rate(device):
@@ -107,15 +107,15 @@ def ceiling(device):
 def rows(device="auto"):
     yield f"| float32 matrix product | {ceiling(choose_device(device)) / 1e9:.0f} G/s | | |"
     for precision in ("auto", "float32"):
-        predictor = Predictor.load("ngstgan", device=device, precision=precision)
-        name = f"{predictor.device.type}, {str(predictor.model.precision).removeprefix('torch.')}"
+        model = Model.load(shipped_weights("ngstgan"), device=device, precision=precision)
+        name = f"{model.device.type}, {str(model.network.precision).removeprefix('torch.')}"
         for work, (ours, peer) in (
-            ("inference", (own_rate(predictor), swinir_rate(predictor.device))),
-            ("training step", training(predictor.device, precision)),
+            ("inference", (own_rate(model), swinir_rate(model.device))),
+            ("training step", training(model.device, precision)),
         ):
             rates = f"{ours:,.0f} px/s | {peer:,.0f} px/s"
             yield f"| ngstgan {work}, {name} | {rates} | {ours / peer:.2f} |"
-        fast = Predictor.load("fast", device=device, precision=precision)
+        fast = Model.load(shipped_weights("fast"), device=device, precision=precision)
         yield f"| fast inference, --precision {precision} | {own_rate(fast):,.0f} px/s | | |"
 
 

@@ -4,15 +4,16 @@ import sys
 
 import opensr_utils
 import torch
-from rsisr.pipeline.predictor import Predictor
 
+from rsisr.engine import Model
+from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.linear import MARGIN
 
 
 class SameSize(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.model = Predictor.load(device="cpu").model
+        self.model = Model.load(shipped_weights("fast"), "cpu").network
 
     def forward(self, image):
         return self.model(torch.nn.functional.pad(image, [MARGIN] * 4, "replicate"))

@@ -1,6 +1,6 @@
 """Measure trained weights through the product, and put them in weights/ with their figures.
 
-python benchmarks/ship.py DATASET WEIGHTS...
+python benchmarks/ship.py SENTINEL2 WEIGHTS...
 """
 
 import argparse
@@ -8,31 +8,25 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from msgspec.structs import replace
-from rsisr.pipeline.job import upscale_scene
-from rsisr.pipeline.options import Options
 from scenes import footprint, write_scene
 from torch.utils.flop_counter import FlopCounterMode
-from trials import modes, predictor, simulated_trials
+from trials import Scores, modes, simulated_trials
 
+import rsisr
 from rsisr.cli.process import tune
 from rsisr.nets.body import fold
 from rsisr.nets.catalog import SPEED, find_recipe, read_header
-from rsisr.nets.weights import encode_weights, load_network
+from rsisr.nets.weights import encode_weights, load_network, load_stages
 from rsisr.shipping import shipped
 
 
 def pixels_per_second(weights, folder):
     """Valid input pixels, from file to COG on two cores, on a scene that takes some seconds."""
     for side in (512, 1024, 2048, 4096):
-        scene, options = (
-            write_scene(folder / f"{side}.tif", side),
-            Options(threads=2, overwrite=True),
-        )
-        started = time.perf_counter()
-        upscale_scene(scene, folder / "speed.tif", options, predictor(weights))
+        scene, started = write_scene(folder / f"{side}.tif", side), time.perf_counter()
+        rsisr.upscale(scene, folder / "speed.tif", weights=weights, threads=2, overwrite=True)
         if (seconds := time.perf_counter() - started) > 4:
             break
     return float(f"{footprint(side).sum() / seconds:.2g}")
@@ -50,15 +44,17 @@ def multiply_adds(weights, pan):
 def ship(weights, dataset, folder):
     header, scores = read_header(Path(weights)), {}
     for pan in modes(weights):
-        trials, suffix = simulated_trials(dataset, "test", folder), "_pan" * pan
-        scores[f"test{suffix}"] = np.mean([t.gain(t.upscaled(weights, pan)) for t in trials])
+        gains, suffix = Scores(), "_pan" * pan
+        for place, trial in simulated_trials(dataset, "test", folder):
+            gains.add("test", place, trial.gain(trial.upscaled(weights, pan)))
+        scores[f"test{suffix}"] = gains.means()["test"]
         scores[f"multiply_adds{suffix}"] = multiply_adds(weights, pan)
     scores[SPEED] = pixels_per_second(weights, folder)
-    scores = {key: round(float(value), 3) + 0 for key, value in (header.scores | scores).items()}
+    scores = {key: round(float(value), 3) + 0 for key, value in scores.items()}
     # The model's own training plan, not that of its last stage.
     recipe = replace(find_recipe(header.recipe.name), network=header.recipe.network)
     header = replace(header, recipe=recipe, scores=scores)
-    content = encode_weights(load_network(Path(weights)), header)
+    content = encode_weights(load_network(Path(weights)), header, load_stages(Path(weights)))
     (shipped("weights") / f"{header.recipe.name}.safetensors").write_bytes(content)
     print(header.recipe.name, scores, flush=True)
 

@@ -120,6 +120,7 @@ class Recipe(Table, frozen=True):
     pan: bool = True
     tile_size: Count = 256
     network: FastShape | NgstganShape | PcfiShape | None = None
+    base: FastShape | None = None  # a trained `fast`, on whose features the network builds
     training: Training = Training()
 
     @property
@@ -135,6 +136,8 @@ class Recipe(Table, frozen=True):
     def __post_init__(self) -> None:
         if not (self.wrapper or self.network):
             raise ValueError("without the wrapper it needs a network")
+        if self.base and not (self.wrapper and self.network):
+            raise ValueError("a base needs the wrapper and a network")
 
 
 def read_recipe(path: Path) -> Recipe:

@@ -1,6 +1,7 @@
 """What all networks share: cubic, a linear correction, and a deep one that sees only contrast."""
 
 from collections.abc import Iterable
+from operator import add
 
 import torch
 from torch import Tensor, nn
@@ -32,10 +33,12 @@ class Upscaler(nn.Module):
             nn.Parameter(torch.zeros(outputs, count, linear.SIZE, linear.SIZE), requires_grad=False)
             for count in channels
         )
-        self.body = body = _build_body(recipe, channels)
+        self.base = FastBody(recipe.base, channels).requires_grad_(False) if recipe.base else None
+        lent = self.base.widths if self.base else [0] * len(channels)
+        self.body = body = _build_body(recipe, [*map(add, channels, lent)])
         self.heads = nn.ModuleList(
             ConservingHead(width, recipe) if recipe.wrapper else conv3(width, outputs)
-            for width in (body.widths if body else ())
+            for width in (map(add, body.widths, lent) if body else ())
         )
         self.multiple = body.multiple if body else 1
         self.is_local = body.is_local if body else True
@@ -118,7 +121,7 @@ class Upscaler(nn.Module):
         self.precision = precision
         if integers and isinstance(self.body, FastBody):
             self.body.quantize()
-        for part in (self.body, self.heads):
+        for part in (self.base, self.body, self.heads):
             for parameter in part.parameters() if part else ():
                 layout = torch.channels_last if parameter.ndim == 4 else torch.preserve_format
                 parameter.data = parameter.data.to(precision, memory_format=layout)
@@ -129,7 +132,13 @@ class Upscaler(nn.Module):
         reduced = self.training and self.precision != torch.float32
         with torch.autocast(image.device.type, torch.bfloat16, enabled=reduced):
             image = image.to(self.precision, memory_format=torch.channels_last)
-            features = self.body(image, mode, routes)
+            if self.base:
+                lent = self.base(image, mode)
+                features = torch.cat(
+                    [self.body(torch.cat([image, lent], 1), mode, routes), lent], 1
+                )
+            else:
+                features = self.body(image, mode, routes)
             if rms is not None:
                 features = features * rms.to(features.dtype)
             subpixels: Tensor = self.heads[mode](features)

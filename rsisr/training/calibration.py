@@ -22,7 +22,7 @@ from rsisr.training.validation import ValidationSet, gains
 _COST_BUDGET = 0.6  # of running every patch at full depth
 _QUANTILES = torch.linspace(0.2, 0.9, 15)  # no class is left empty, and calm water is smooth
 _PEAK_BATCHES = 16
-_MOST_LOSS_DB = 0.01  # that integers may cost
+_MOST_LOSS_DB = 0.015  # that integers may cost
 
 
 @torch.no_grad()

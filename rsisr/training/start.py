@@ -17,6 +17,7 @@ from rsisr.training.checkpoint import Progress
 
 FROM_SCRATCH = "none"
 _FILTER_BATCHES = 64
+_TRAINED_SHARE = 0.3  # that trained weights keep of their result when they are given a base
 _FINE_TUNING_RATE = 3e-4
 _STAGE_PLANS = {
     "fusion": Training(steps=6000, batch_size=8, learning_rate=3e-3),
@@ -144,6 +145,7 @@ def _fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
         scale=manifest.scale,
         phase=manifest.phase,
         metres=None if manifest.kind == "images" else recipe.metres,
+        base=None if manifest.kind == "images" else recipe.base,
         training=replace(recipe.training, teacher=recipe.training.teacher if simulated else None),
     )
 
@@ -159,13 +161,15 @@ def _fits(weights: Path, wanted: Recipe, may_widen: bool = False) -> bool:
         widths = max(old.width, new.width), max(old.pan_width, new.pan_width)
         source = replace(source, network=FastShape(*widths, old.depth))
     fields = ("network", "bands", "scale", "phase", "wrapper", "linear")
-    return all(getattr(source, field) == getattr(wanted, field) for field in fields)
+    return source.base in (None, wanted.base) and all(
+        getattr(source, field) == getattr(wanted, field) for field in fields
+    )
 
 
 def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: int) -> None:
-    if weights:
-        source = load_network(weights).state_dict()
-        for name, values in model.state_dict().items():
+    source = load_network(weights).state_dict() if weights else {}
+    for name, values in model.state_dict().items():
+        if name in source:
             # In a wider network, the weights from new channels to old ones start at 0.
             values[: len(source[name])] = 0
             values[tuple(map(slice, source[name].shape))] = source[name]
@@ -175,3 +179,21 @@ def initialize(model: Upscaler, weights: Path | None, sampler: Sampler, seed: in
             streams = (random_for(seed, index, 1) for index in range(_FILTER_BATCHES))
             with torch.no_grad():
                 model.fit_filter((sampler.draw(16, bool(mode), random) for random in streams), mode)
+    if model.base and not any(name.startswith("base.") for name in source):
+        _build_on_default(model, _TRAINED_SHARE if weights else 0.0)
+
+
+@torch.no_grad()
+def _build_on_default(model: Upscaler, own_share: float) -> None:
+    """Give it the default model as its base, so that it starts as a weighted mean of the two."""
+    default = load_network(shipped_weights(DEFAULT_MODEL))
+    if default.recipe.network != model.recipe.base:
+        raise TrainingError(
+            model.recipe.name, f"its base is not {DEFAULT_MODEL}'s shape", "copy that shape"
+        )
+    assert model.base and default.body
+    model.base.load_state_dict(default.body.state_dict(), strict=False)
+    for mode, width in enumerate(model.base.widths):
+        own, lent = (each.get_parameter(f"heads.{mode}.conv.weight") for each in (model, default))
+        own.mul_(own_share)[:, -width:] = lent * (1 - own_share)
+        model.filters[mode].lerp_(default.filters[mode], 1 - own_share)
