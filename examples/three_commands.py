@@ -71,5 +71,5 @@ if __name__ == "__main__":
     generate(folder)
     rsisr(folder, "build-dataset --landsat L8 --sentinel2 S2 --out pairs --overwrite")
     rsisr(folder, "train pairs --steps 300 --out run --resume", *sys.argv[2:])
-    both = "--model fast --weights run/best.safetensors"
-    rsisr(folder, f"evaluate pairs {both} --no-lpips --report report.html --overwrite")
+    tuned = "--weights run/best.safetensors"
+    rsisr(folder, f"evaluate pairs {tuned} --no-lpips --report report.html --overwrite")

@@ -255,6 +255,10 @@ def evaluate(
     if as_json:
         terminal.print_json(found.as_dict())
         return
-    terminal.say(found.title, "", terminal.aligned(found.rows()))
-    if not quiet:
-        terminal.say("", *found.remarks, *([f"Report: {report}"] if report else []))
+    for table in (found, *found.sections.values()):
+        gap = [] if table is found else [""]
+        terminal.say(*gap, table.title, "", terminal.aligned(table.rows()))
+        if not quiet:
+            terminal.say("", *table.remarks)
+    if report and not quiet:
+        terminal.say(f"Report: {report}")

@@ -15,7 +15,7 @@ from rsisr.nets.optics import BLUR_METRES, NOISE, PAN_BLUR_METRES, PAN_MIX, PAN_
 
 SCALE = 3
 FINE_METRES = 10.0
-_SWIR_BLUR_METRES = 9.7  # beyond that of the 10 m bands
+SWIR_BLUR_METRES = 9.7  # beyond that of the 10 m bands
 _RESAMPLED_SHARE = 0.15  # of the sensors: exports that were interpolated once more
 _RESAMPLING_METRES = 10.0  # the most blur that this adds
 
@@ -115,7 +115,7 @@ def displace_clouds(pan: Tensor, random: Generator, share: float = 0.08) -> Tens
 def one_step_up(high: Tensor, swir: Tensor) -> Tensor:
     """Sentinel-2's 10 m bands brought to the grid and the sharpness of its 20 m SWIR, and that."""
     rows, columns = (
-        gaussian_sampler(_centres(size // 2 * 2, 2), _SWIR_BLUR_METRES / FINE_METRES, size)
+        gaussian_sampler(_centres(size // 2 * 2, 2), SWIR_BLUR_METRES / FINE_METRES, size)
         for size in high.shape[-2:]
     )
     return torch.cat([rows @ high @ columns.T, swir[..., : len(rows), : len(columns)]], -3)

@@ -25,7 +25,7 @@ def halved(grid: Grid) -> Grid:
     return Grid(grid.crs, transform, -(-grid.height // 2), -(-grid.width // 2))
 
 
-def at_20_m(band: Scene) -> Raster:
+def at_20_m(band: Raster) -> Raster:
     return band if max(band.grid.pixel_metres) > _FINEST_METRES else _Unstacked(band)
 
 
@@ -38,7 +38,7 @@ def read_whole(band: Raster, grid: Grid) -> Values | None:
 class _Unstacked:
     """The means of 2 × 2 pixels. An export may begin halfway through a pair of copies."""
 
-    def __init__(self, band: Scene) -> None:
+    def __init__(self, band: Raster) -> None:
         self.band, steps = band, np.zeros((2, 2))  # by axis, after even and after odd pixels
         for box in sample_boxes(band.grid.box, 3):
             values = band.read(box)[0][0]

@@ -5,21 +5,21 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from rsisr.arguments import Source, band_list
+import msgspec
+
+from rsisr.arguments import BandList, Source, band_list
 from rsisr.dataset.store import MANIFEST, SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.evaluation.lpips import load_lpips
-from rsisr.evaluation.methods import load_models
-from rsisr.evaluation.on_dataset import dataset_trial
+from rsisr.evaluation.methods import Loader
+from rsisr.evaluation.on_dataset import dataset_trials
 from rsisr.evaluation.on_pan import pan_trial
-from rsisr.evaluation.on_reference import reference_trial
-from rsisr.evaluation.opening import open_rasters
-from rsisr.evaluation.report import render_report
+from rsisr.evaluation.on_reference import reference_trials
+from rsisr.evaluation.opening import open_comparison
 from rsisr.evaluation.results import Evaluation, Form
 from rsisr.evaluation.scoring import score
-from rsisr.nets.hardware import choose_device
+from rsisr.nets.hardware import choose_device, own_settings, usable_cores
 from rsisr.readers import open_layer, open_scene
-from rsisr.readers.bands import Bands
 from rsisr.writers.publish import published
 
 _FORMS: dict[Form, tuple[str, set[str]]] = {
@@ -42,13 +42,14 @@ def evaluate(
     split: str | None = None,
     input: Source | None = None,
     pan: Source | None = None,
-    bands: Bands | str | None = None,
-    reference_bands: Bands | str | None = None,
-    input_bands: Bands | str | None = None,
+    bands: BandList | None = None,
+    reference_bands: BandList | None = None,
+    input_bands: BandList | None = None,
     lpips: bool = True,
     report: str | Path | None = None,
     overwrite: bool = False,
     device: str = "auto",
+    threads: int | None = None,
 ) -> Evaluation:
     """Score models on a dataset, a result against a reference, or models against a scene's pan."""
     bands, reference_bands, input_bands = map(band_list, (bands, reference_bands, input_bands))
@@ -78,33 +79,46 @@ def evaluate(
         raise UsageError(stray[0], f"has no meaning {where}", "leave it out")
     chosen_split = next((name for name in SPLITS if name == (split or "test")), None)
     if chosen_split is None:
-        raise UsageError(f"--split {split}", f"use {', '.join(SPLITS)}")
+        raise UsageError(f"--split {split}", "no such split", f"use {', '.join(SPLITS)}")
+    if threads is not None and threads < 1:
+        raise UsageError(f"--threads {threads}", "is too few", "use 1 or more")
     if report and Path(report).suffix.lower() not in (".html", ".htm"):
         raise UsageError(report, "the report is a web page", "end its name in .html")
-    processor, files = choose_device(device), [Path(path) for path in weights]
-    with ExitStack() as closing:
+    loader, files = Loader(device, threads), [Path(path) for path in weights]
+    processor = choose_device(device)
+    with own_settings(threads or usable_cores()), ExitStack() as closing:
         # Claimed first, so that a name that is taken is refused before the work.
         page = closing.enter_context(published(Path(report), overwrite)) if report else None
         if form == "dataset":
-            predictors = load_models(models, files, device)
-            trial = dataset_trial(Path(subject), chosen_split, predictors, device)
+            trials = dataset_trials(
+                Path(subject), chosen_split, loader.named(models, files), loader
+            )
         elif reference is not None:
-            rasters = open_rasters(
+            comparison = open_comparison(
                 closing, subject, reference, input, bands, reference_bands, input_bands
             )
-            trial = reference_trial(rasters, device)
+            trials = reference_trials(comparison, loader.baselines())
         else:
             scene = closing.enter_context(open_scene(subject, bands))
             layer = closing.enter_context(open_layer(pan)) if pan else scene.pan
-            trial = pan_trial(scene, layer, load_models(models, files, device), device)
+            trials = {"": pan_trial(scene, layer, loader.baselines() | loader.named(models, files))}
         perceptual, missing = None, {"lpips": "left out with --no-lpips"}
         if lpips:
             try:
                 perceptual, missing = load_lpips(processor), {}
             except ModelError as error:
                 missing = {"lpips": str(error)}
-        trial = replace(trial, unavailable=trial.unavailable | missing)
-        evaluation, exhibits = score(trial, perceptual)
+        (_, first), *others = (
+            (name, replace(trial, unavailable=trial.unavailable | missing))
+            for name, trial in trials.items()
+        )
+        evaluation, exhibits = score(first, perceptual)
+        sections = {name: score(trial, perceptual)[0] for name, trial in others}
+        evaluation = msgspec.structs.replace(evaluation, sections=sections)
         if page:
-            page.write_text(render_report(evaluation, exhibits), "utf-8", "replace")
+            from rsisr.evaluation.report import render_report  # matplotlib is slow to import
+
+            page.write_text(
+                render_report(evaluation, exhibits, first.band_names), "utf-8", "replace"
+            )
     return evaluation

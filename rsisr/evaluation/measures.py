@@ -4,11 +4,13 @@ Each gives the values at the pixels where it is defined, so that windows can be 
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import ndimage
 from skimage.metrics import structural_similarity
 
+from rsisr.bands import Band
 from rsisr.grids.arrays import Floats, Mask, Values
 
 PEAK = 1.0
@@ -16,9 +18,15 @@ PEAK = 1.0
 _SMALLEST_MSE = 1e-14
 _SSIM_WINDOW = 11
 _LSD_WINDOW = 3
-# Below this sum of red and NIR, NDVI is a ratio of noise.
-_NDVI_FLOOR = 0.02
-_RED, _NIR = 2, 3
+_INDEX_FLOOR = 0.02  # below this sum of its two bands, an index is a ratio of noise
+
+# Each is (first − second) / (first + second).
+INDICES = {
+    "ndvi_error": (Band.NIR, Band.RED),
+    "nbr_error": (Band.NIR, Band.SWIR2),
+    "ndmi_error": (Band.NIR, Band.SWIR1),
+    "mndwi_error": (Band.GREEN, Band.SWIR1),
+}
 
 
 def psnr(mse: float) -> float:
@@ -75,20 +83,12 @@ def lsd_errors(result: Values, truth: Values, valid: Mask) -> Floats:
     return np.asarray(difference[interior(valid, _LSD_WINDOW)])
 
 
-def ndvi_errors(result: Values, truth: Values, valid: Mask) -> Floats:
-    """The truth alone chooses the pixels, so every method is scored on the same ones."""
-    lit = valid & (truth[_RED] + truth[_NIR] > _NDVI_FLOOR)
-    return np.abs(_ndvi(result[:, lit]) - _ndvi(truth[:, lit]))
+def ndvi_errors(result: Values, truth: Values, valid: Mask, rows: Sequence[int] = (3, 2)) -> Floats:
+    """Of NDVI or, with other `rows`, of any normalised difference. The truth chooses the pixels."""
+    lit = valid & (truth[list(rows)].sum(0) > _INDEX_FLOOR)
+    first, second = np.stack([image[list(rows)][:, lit] for image in (result, truth)], 1)
+    found, true = ((first - second) / np.maximum(first + second, _INDEX_FLOOR)).clip(-1, 1)
+    return np.asarray(np.abs(found - true))
 
 
-def _ndvi(pixels: Values) -> Floats:
-    red, nir = pixels[_RED], pixels[_NIR]
-    return np.asarray(((nir - red) / np.maximum(nir + red, _NDVI_FLOOR)).clip(-1, 1))
-
-
-BY_PIXEL = {
-    "ssim": ssim,
-    "sam": spectral_angles,
-    "lsd_error": lsd_errors,
-    "ndvi_error": ndvi_errors,
-}
+BY_PIXEL = {"ssim": ssim, "sam": spectral_angles, "lsd_error": lsd_errors}

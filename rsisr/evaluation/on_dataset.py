@@ -1,35 +1,37 @@
 """Models scored on one split of a dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from msgspec.structs import replace
+from affine import Affine
+from rasterio.crs import CRS
 from torch import Tensor
 
-from rsisr.dataset.simulate import reduce_bicubic
-from rsisr.dataset.store import Dataset, Item, Manifest, Split
-from rsisr.engine import Model
+from rsisr.bands import CORE_BANDS, Band
+from rsisr.dataset.simulate import Sensor, one_step_up, reduce_bicubic
+from rsisr.dataset.store import Dataset, Item, Part, Split
+from rsisr.dataset.swir import SWIR_BANDS
+from rsisr.engine import Guide, PanGuide
 from rsisr.errors import InputError, ModelError
-from rsisr.evaluation.methods import check_fit
+from rsisr.evaluation.methods import PAN, Loader, Methods, check_fit, with_pan
 from rsisr.evaluation.results import CUBIC, LINEAR
-from rsisr.evaluation.scoring import Trial
-from rsisr.evaluation.views import LANDSAT_BLUR, blur, upscale_pixels
-from rsisr.evaluation.windows import BORDER, CONTEXT, Window, divide, without_border
+from rsisr.evaluation.scoring import BORDER, Trial, Window, divide, without_border
+from rsisr.evaluation.views import LANDSAT_BLUR, blur, scene_of
 from rsisr.grids.arrays import Values
 from rsisr.grids.box import Box
+from rsisr.grids.grid import Grid
 from rsisr.nets.linear import MARGIN
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.wrapper import Upscaler
-from rsisr.readers.sensors import COLOURS
-from rsisr.training.batches import Batch
+from rsisr.training.batches import Batch, random_for
 from rsisr.training.validation import whole_images
 
-_WINDOW_SIDE = 576  # output pixels
 _FIT_PIXELS, _FIT_SIDE = 4_000_000, 96  # input pixels: of the items read, and used of each
-_EVERY_ITEM = 1 << 62
+_SWIR_BORDER = 9  # pixels of 20 m
+_SIX_BANDS = (*CORE_BANDS, *SWIR_BANDS)
 _AGAINST = {
     "simulated": "Sentinel-2, from simulated Landsat",
     "pairs": "Sentinel-2, from real Landsat",
@@ -37,115 +39,165 @@ _AGAINST = {
 }
 
 
-class Method(NamedTuple):
-    predictor: Model
-    guided: bool
-
-
-def dataset_trial(folder: Path, split: Split, models: dict[str, Model], device: str) -> Trial:
+def dataset_trials(folder: Path, split: Split, models: Methods, loader: Loader) -> dict[str, Trial]:
+    """The 10 m bands first, and then each further table that the dataset allows."""
     dataset = Dataset(folder)
     manifest, items = dataset.manifest, dataset.items(split)
     if not items:
         raise InputError(folder, f"its {split} split is empty", "choose another with --split")
     check_fit(models, folder, manifest.bands, manifest.scale)
-    for name, model in models.items():
-        if model.recipe.phase != manifest.phase:
+    for name, method in models.items():
+        if method.model.recipe.phase != manifest.phase:
             raise ModelError(
                 folder,
                 f"lies half a pixel off the grid that {name} predicts",
                 "train a model on this dataset, and give it with --weights",
             )
     fitted_on: Split = "train" if dataset.items("train") else split
-    guided = manifest.kind == "simulated" and any(model.recipe.pan for model in models.values())
-    recipe = Recipe(
-        LINEAR, bands=manifest.bands, scale=manifest.scale, phase=manifest.phase, pan=guided
-    )
-    predictors = {
-        CUBIC: Model(Upscaler(replace(recipe, pan=False)), device),
-        LINEAR: Model(_fitted_filter(dataset, fitted_on, recipe), device),
-        **models,
-    }
-    methods = {name: Method(predictor, False) for name, predictor in predictors.items()}
-    if guided:
-        methods |= {f"{n} + pan": Method(p, True) for n, p in predictors.items() if p.recipe.pan}
-    numbered = tuple(str(band + 1) for band in range(manifest.bands))
-    notes = [
-        f"Each of the {len(items)} files is scored without a border of "
-        f"{BORDER * manifest.scale} pixels, and the files are averaged.",
-        f"The linear filter was fitted on the {fitted_on} split.",
-    ]
-    return Trial(
-        "dataset",
-        f"{folder} ({split})",
-        _AGAINST[manifest.kind],
-        numbered if manifest.kind == "images" else COLOURS,
+    methods = _baselines(dataset, fitted_on, bool(with_pan(models)), loader) | models
+    scorer = _Scorer(dataset, split, methods | with_pan(methods))
+
+    def trial(against: str, window: Callable[[Item], Window], used: list[Item], note: str) -> Trial:
+        numbered = tuple(str(band + 1) for band in range(manifest.bands))
+        names = numbered if manifest.kind == "images" else CORE_BANDS
+        places = len({item.place for item in used})
+        counted = f"Each place's files are averaged, and then the places ({len(used)} in {places})."
+        heading = f"{folder} ({split})", against, names, manifest.scale
+        return Trial("dataset", *heading, map(window, used), len(used), [note, counted])
+
+    is_paired, guided = manifest.kind == "pairs", dataset.items(split, "pan")
+    note = f"The linear filter was fitted on the {fitted_on} split."
+    if 0 < len(guided) < len(items):
+        note += f" The rows with pan cover only the {len(guided)} files that have it."
+    window = scorer.measured if is_paired else scorer.simulated
+    trials = {"": trial(_AGAINST[manifest.kind], window, items, note)}
+    swir = [i for i in dataset.items(split, "swir") if not is_paired or "low_swir" in i.parts]
+    if swir and manifest.bands == len(CORE_BANDS):
+        how = (
+            "The results are reduced to 20 m." if is_paired else "All six bands go from 60 to 20 m."
+        )
+        window = scorer.swir_at_20_m if is_paired else scorer.swir_one_step_up
+        found = trial("Sentinel-2's SWIR", window, swir, how)
+        trials["swir"] = replace(found, band_names=_SIX_BANDS, swir_count=len(SWIR_BANDS))
+    if is_paired and not guided and with_pan(models):
+        only_pan = _Scorer(dataset, split, {CUBIC: methods[CUBIC]} | with_pan(methods))
+        why = "No pair has a pan band, so that mode is scored on simulated Landsat."
+        trials["simulated_pan"] = trial(_AGAINST["simulated"], only_pan.simulated, items, why)
+    return trials
+
+
+def _baselines(dataset: Dataset, split: Split, pan: bool, loader: Loader) -> Methods:
+    manifest = dataset.manifest
+    shape = (
+        manifest.bands,
         manifest.scale,
-        _windows(dataset, split, methods),
-        sum(len(_cores(item, manifest.scale)) for item in items),
-        notes,
+        manifest.phase,
+        None if manifest.kind == "images" else 30,
     )
-
-
-def _fitted_filter(dataset: Dataset, split: Split, recipe: Recipe) -> Upscaler:
-    model = Upscaler(recipe)
-    for mode in range(len(model.filters)):
+    cubic = Upscaler(Recipe(CUBIC, "", *shape, linear=False, pan=False))
+    linear = Upscaler(Recipe(LINEAR, "", *shape, pan=pan))
+    for mode in range(len(linear.filters)):
         images = whole_images(dataset, split, 1, _FIT_PIXELS, bool(mode))
         with torch.no_grad():
-            model.fit_filter((_middle(image, recipe.scale, bool(mode)) for image in images), mode)
-    return model
+            linear.fit_filter((_middle(image, manifest.scale) for image in images), mode)
+    return {CUBIC: loader.method(cubic), LINEAR: loader.method(linear)}
 
 
-def _middle(image: Batch, scale: int, guided: bool) -> tuple[Tensor, Tensor | None, Tensor]:
+def _middle(image: Batch, scale: int) -> tuple[Tensor, Tensor | None, Tensor]:
     """Away from the padding, and small enough that no large file outweighs the others."""
     whole = Box(0, 0, image.target.shape[-2] // scale, image.target.shape[-1] // scale)
     parts = divide(without_border(whole, MARGIN), _FIT_SIDE)
-    core = parts[len(parts) // 2]
-    pixels, pan = _inputs(image, core.padded(MARGIN), guided)
-    return pixels, pan, image.target[..., *core.scaled(scale).within(whole)]
+    core, held = parts[len(parts) // 2], whole.padded(MARGIN)
+    box = core.padded(MARGIN)
+    pan = None if image.pan is None else image.pan[..., *box.scaled(2).within(held.scaled(2))]
+    target = image.target[..., *core.scaled(scale).within(whole)]
+    return image.pixels[..., *box.within(held)], pan, target
 
 
-def _inputs(image: Batch, box: Box, guided: bool) -> tuple[Tensor, Tensor | None]:
-    padded = Box(-MARGIN, -MARGIN, 0, 0)
-    pixels = image.pixels[..., *box.within(padded)]
-    if image.pan is None or not guided:
-        return pixels, None
-    return pixels, image.pan[..., *box.scaled(2).within(padded.scaled(2))]
+class _Scorer:
+    """The ways to make a window of a whole item."""
+
+    def __init__(self, dataset: Dataset, split: Split, methods: Methods) -> None:
+        self.dataset, self.manifest, self.methods = dataset, dataset.manifest, methods
+        self.seeds = {item: index for index, item in enumerate(dataset.items(split))}
+
+    def simulated(self, item: Item) -> Window:
+        return self._window(item, *self._observed(item, self._load(item, "high")))
+
+    def measured(self, item: Item) -> Window:
+        return self._window(
+            item, self._load(item, "high"), self._load(item, "low"), self._pan(item)
+        )
+
+    def swir_one_step_up(self, item: Item) -> Window:
+        six = one_step_up(self._load(item, "high"), self._load(item, "swir"))
+        truth, pixels, pan = self._observed(item, six)
+        return _inner(item, truth.numpy(), self._results(pixels, pan), _SWIR_BORDER)
+
+    def swir_at_20_m(self, item: Item) -> Window:
+        truth = one_step_up(self._load(item, "high"), self._load(item, "swir"))
+        pixels = torch.cat([self._load(item, "low"), self._load(item, "low_swir")])
+        results = {
+            name: one_step_up(torch.from_numpy(result), truth[:0]).numpy()
+            for name, result in self._results(pixels, self._pan(item)).items()
+        }
+        return _inner(item, truth.numpy(), results, _SWIR_BORDER)
+
+    def _load(self, item: Item, part: Part) -> Tensor:
+        stored = self.dataset.load(item, part).astype(np.float32)
+        return torch.from_numpy(stored) * self.manifest.unit
+
+    def _pan(self, item: Item) -> Tensor | None:
+        return self._load(item, "pan") if "pan" in item.parts else None
+
+    def _observed(self, item: Item, truth: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The truth cut to whole input pixels, and the input and pan band simulated from it."""
+        scale, (height, width) = self.manifest.scale, truth.shape[1:]
+        truth = truth[:, : height // scale * scale, : width // scale * scale]
+        if self.manifest.kind == "images":
+            return truth, reduce_bicubic(truth[None], scale)[0], None
+        pixels, pan = Sensor().observe(truth[None], random_for(self.seeds[item]))
+        return truth, pixels[0], pan[0]
+
+    def _results(self, pixels: Tensor, pan: Tensor | None) -> dict[str, Values]:
+        grid = Grid(CRS(), Affine.identity(), *pixels.shape[1:])
+        bands: Sequence[Band] | int = _SIX_BANDS[: len(pixels)]
+        if self.manifest.kind == "images":
+            bands = len(pixels)
+        scene, offered = scene_of(pixels.numpy(), grid, bands), dict[str, Guide]()
+        if pan is not None:
+            offered[PAN] = PanGuide(scene_of(pan.numpy(), grid.refined(2), 1), 1.0)
+        return {
+            name: method.upscale(scene, offered)
+            for name, method in self.methods.items()
+            if offered.keys() >= set(method.guides)
+        }
+
+    def _window(self, item: Item, truth: Tensor, pixels: Tensor, pan: Tensor | None) -> Window:
+        results, whole = self._results(pixels, pan), Box(0, 0, *pixels.shape[1:])
+        core = without_border(whole, BORDER)
+        residuals = {
+            name: (self._reduced(result) - pixels.numpy())[:, *core.within(whole)].reshape(
+                len(result), -1
+            )
+            for name, result in results.items()
+        }
+        window = _inner(item, truth.numpy(), results, core.top * self.manifest.scale)
+        return replace(window, residuals=residuals)
+
+    def _reduced(self, result: Values) -> Values:
+        """The result as the dataset's input would show it."""
+        scale = self.manifest.scale
+        if self.manifest.kind == "images":
+            return reduce_bicubic(torch.from_numpy(result)[None], scale)[0].numpy()
+        first = (scale - 1) / 2 - self.manifest.phase
+        centres = [np.arange(0, size, scale) + first for size in result.shape[1:]]
+        return blur(result, centres, [LANDSAT_BLUR * scale] * 2)
 
 
-def _extent(item: Item, scale: int) -> Box:
-    return Box(0, 0, item.height // scale, item.width // scale)
-
-
-def _cores(item: Item, scale: int) -> list[Box]:
-    return divide(without_border(_extent(item, scale), BORDER), _WINDOW_SIDE // scale)
-
-
-def _windows(dataset: Dataset, split: Split, methods: dict[str, Method]) -> Iterator[Window]:
-    scale, images = (
-        dataset.manifest.scale,
-        whole_images(dataset, split, 1, _EVERY_ITEM, dataset.manifest.kind == "simulated"),
-    )
-    for item, image in zip(dataset.items(split), images, strict=True):
-        whole = _extent(item, scale)
-        for core in _cores(item, scale):
-            context = core.padded(CONTEXT) & whole
-            results, residuals = {}, {}
-            for name, (predictor, guided) in methods.items():
-                pixels, pan = _inputs(image, context, guided)
-                guide = None if pan is None else pan[0, 0].numpy()
-                result = upscale_pixels(predictor, pixels[0].numpy(), guide)
-                results[name] = result[:, *core.scaled(scale).within(context.scaled(scale))]
-                residual = _reduced(result, dataset.manifest) - pixels[0].numpy()
-                residuals[name] = residual[:, *core.within(context)].reshape(len(result), -1)
-            truth = image.target[0, :, *core.scaled(scale).within(whole)].numpy()
-            yield Window(item.name, truth, np.ones(truth.shape[1:], bool), results, residuals)
-
-
-def _reduced(result: Values, manifest: Manifest) -> Values:
-    """The result as the dataset's input would show it."""
-    scale = manifest.scale
-    if manifest.kind == "images":
-        return reduce_bicubic(torch.from_numpy(result)[None], scale)[0].numpy()
-    first = (scale - 1) / 2 - manifest.phase
-    centres = [np.arange(0, size, scale) + first for size in result.shape[1:]]
-    return blur(result, centres, [LANDSAT_BLUR * scale] * 2)
+def _inner(item: Item, truth: Values, results: dict[str, Values], border: int) -> Window:
+    whole = Box(0, 0, *truth.shape[1:])
+    box = without_border(whole, border)
+    inner = {name: result[:, *box.within(whole)] for name, result in results.items()}
+    valid = np.ones(box.shape, bool)
+    return Window(item.name, truth[:, *box.within(whole)], valid, inner, place=item.place)

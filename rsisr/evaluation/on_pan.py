@@ -1,47 +1,51 @@
 """Unguided results scored against the scene's own pan band, which no model is shown."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rsisr.align.pan import fit_pan
 from rsisr.align.sample import Clear, fine_grid, shared_box
-from rsisr.engine import Model
-from rsisr.errors import InputError
-from rsisr.evaluation.methods import check_fit, shipped_baselines
+from rsisr.bands import CORE_BANDS
+from rsisr.errors import BandsError, InputError
+from rsisr.evaluation.methods import Methods, check_fit
 from rsisr.evaluation.results import CUBIC, Fit
-from rsisr.evaluation.scoring import Trial
-from rsisr.evaluation.views import PAN_BLUR, Blurred, Calibrated, Mixed, Upscaled, read_windows
-from rsisr.evaluation.windows import BORDER, divide, sample, without_border
+from rsisr.evaluation.scoring import BORDER, Trial, divide, sample, without_border
+from rsisr.evaluation.views import Blurred, Calibrated, Mixed, Upscaled, read_windows
 from rsisr.grids.arrays import Floats, Mask, Raster
 from rsisr.grids.box import Box
 from rsisr.grids.resampling import Regridded
-from rsisr.nets.optics import PAN_MIX
+from rsisr.nets.optics import PAN_BLUR_METRES, PAN_MIX
 from rsisr.readers import Layer, Scene
 
 _WINDOW_SIDE = 256  # pan pixels
 _BLOCK = 12  # pan pixels: at 180 m, sharpness has no say in the fit
 
 
-def pan_trial(scene: Scene, pan: Layer | None, models: dict[str, Model], device: str) -> Trial:
+def pan_trial(scene: Scene, pan: Layer | None, methods: Methods) -> Trial:
     if pan is None:
         raise InputError(
             scene.source,
             f"has no pan band ({scene.origins['pan']})",
             "give Landsat 8/9's _B8.TIF with --pan",
         )
-    check_fit(models, scene.source, scene.band_count, 3)
+    check_fit(methods, scene.source, len(CORE_BANDS), 3)
+    if scene.row_bands[:3] != [*CORE_BANDS[:3]]:
+        cause = "lacks blue, green or red, which make up the pan band"
+        raise BandsError(scene.source, cause, "give a scene that has all three")
     if (placed := fit_pan(scene, pan)) is None:
         raise InputError(
             scene.source,
             f"too small, flat or cloudy to register {pan.source} to",
             "give a larger or clearer scene",
         )
+    scene = replace(scene, further={}, chosen=None)
     source = Calibrated.to_reflectance(scene)
-    results: dict[str, Raster] = {
-        name: Upscaled(source, predictor, scene.qa)
-        for name, predictor in (shipped_baselines(device) | models).items()
+    results = {
+        name: Calibrated.to_reflectance(scene, Upscaled(scene, method))
+        for name, method in methods.items()
     }
     grid, band = fine_grid(scene.grid, 2), Regridded(pan, placed.grid)
 
@@ -51,8 +55,8 @@ def pan_trial(scene: Scene, pan: Layer | None, models: dict[str, Model], device:
 
     inside = without_border(shared_box(grid, pan.grid), 2 * BORDER)
     boxes, sampling = sample(divide(inside, _WINDOW_SIDE), usable)
-    mix = np.array([PAN_MIX])
-    seen = {name: Blurred(Mixed(r, mix), grid, PAN_BLUR) for name, r in results.items()}
+    mix = np.array([PAN_MIX[: scene.band_count]])
+    seen = {name: Blurred(Mixed(r, mix), grid, PAN_BLUR_METRES / 15) for name, r in results.items()}
     gain, offset = _fit_line(seen[CUBIC], band, boxes, scene.source)
     truth = Calibrated(band, grid, np.array([1 / gain]), np.array([-offset / gain]))
     east, north = np.subtract(placed.grid.corners[0], grid.corners[0]).tolist()
@@ -63,7 +67,7 @@ def pan_trial(scene: Scene, pan: Layer | None, models: dict[str, Model], device:
         "Cloud and shadow are left out." if scene.qa else "Clouds count: the scene has no QA band.",
         sampling,
     ]
-    windows = read_windows(Path(scene.source).name, boxes, truth, dict(seen), source, results)
+    windows = read_windows(Path(scene.source).name, boxes, truth, seen, source, results)
     fit = Fit((east, north), (gain,), (offset,))
     return Trial("pan", scene.source, pan.source, ("pan",), 2, windows, len(boxes), notes, fit)
 

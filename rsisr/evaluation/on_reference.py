@@ -1,20 +1,32 @@
 """A finished result scored against a finer reference raster."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from rsisr.align.match import Match, NoMatchError, measure_match
 from rsisr.align.sample import Clear, shared_box
-from rsisr.dataset.simulate import SCALE
+from rsisr.bands import Band
+from rsisr.dataset.simulate import SCALE, SWIR_BLUR_METRES
+from rsisr.dataset.swir import at_20_m
 from rsisr.errors import InputError
-from rsisr.evaluation.methods import shipped_baselines
-from rsisr.evaluation.opening import Rasters, picked
+from rsisr.evaluation.methods import Methods
+from rsisr.evaluation.opening import BandGroup, Comparison
 from rsisr.evaluation.results import Fit
-from rsisr.evaluation.scoring import Trial
-from rsisr.evaluation.views import LANDSAT_BLUR, Blurred, Calibrated, Mixed, Upscaled, read_windows
-from rsisr.evaluation.windows import BORDER, divide, sample, without_border
+from rsisr.evaluation.scoring import BORDER, Trial, divide, sample, without_border
+from rsisr.evaluation.views import (
+    LANDSAT_BLUR,
+    Blurred,
+    Calibrated,
+    Mixed,
+    Stacked,
+    Upscaled,
+    read_windows,
+    scene_of,
+)
 from rsisr.grids.arrays import Mask, Raster
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
@@ -29,75 +41,112 @@ _FINEST_LANDSAT_METRES = 22.5
 _RESULT_BLUR_METRES = 8.0  # what a sharpened result still lacks of Sentinel-2
 
 
-def reference_trial(rasters: Rasters, device: str) -> Trial:
-    """Everything is brought to the result's own pixels, in the reference's reflectance."""
-    reference, source, places = rasters.reference, rasters.source, rasters.source_places
-    shared, own, notes = _fits(rasters)
-    truth = Calibrated.to_reflectance(reference, Clear(reference))
-    result = _matched(rasters.result, own, truth)
-    coarse: Raster
-    if source:
-        coarse, count = source, source.band_count
-    else:
-        coarse = Blurred(rasters.result, _coarsened(rasters.result.grid), LANDSAT_BLUR)
-        places = range(count := rasters.result.band_count)
-    results: dict[str, Raster] = {}
-    for name, predictor in shipped_baselines(device).items():
-        upscaled = Upscaled(coarse, predictor, source.qa if source else None)
-        results[name] = _matched(Mixed.picking(upscaled, places, count), shared, truth)
-    results[RESULT] = result
-    measured = _matched(Mixed.picking(coarse, places, count), shared, truth) if source else None
+class _Fitted(NamedTuple):
+    """A group's rasters, in the reference's position and reflectance."""
 
-    grid = result.grid
-    scale = float(np.mean(PixelMap(grid, coarse.grid).steps))
-    reference_here = Regridded(truth, grid)
+    truth: Raster
+    results: dict[str, Raster]
+    source: Raster | None
+    fit: Fit
+    notes: list[str]
 
-    def usable(box: Box) -> Mask:
-        valid = result.read(box)[1]
-        return valid & reference_here.read(box)[1] if valid.any() else valid
 
-    inside = without_border(shared_box(grid, reference.grid), round(BORDER * scale))
-    boxes, sampling = sample(divide(inside, _WINDOW_SIDE), usable)
-    if not _has_units(reference):
-        notes.append(
-            "The reference's units are unknown: trust the gains, not the absolute figures."
+def reference_trials(comparison: Comparison, baselines: Methods) -> dict[str, Trial]:
+    """The 10 m bands on the result's own pixels, and SWIR on the reference's 20 m ones."""
+    groups, whole = comparison.groups, comparison.result
+    coarse = comparison.source or Blurred(whole, _coarsened(whole.grid), LANDSAT_BLUR)
+    upscaled = _upscaled(coarse, comparison.bands, whole.band_count, baselines)
+    fitted = [_fitted(group, upscaled, whole.band_count) for group in groups]
+    first, reference = fitted[0], groups[0].reference
+
+    def trial(truth: Raster, results: Mapping[str, Raster], source: Raster | None) -> Trial:
+        def usable(box: Box) -> Mask:
+            valid = results[RESULT].read(box)[1]
+            return valid & truth.read(box)[1] if valid.any() else valid
+
+        scale = float(np.mean(PixelMap(truth.grid, coarse.grid).steps))
+        shared = shared_box(truth.grid, reference.grid) & shared_box(
+            truth.grid, first.results[RESULT].grid
         )
-    return Trial(
-        "reference",
-        rasters.result.source,
-        reference.source,
-        rasters.band_names,
-        scale,
-        read_windows(
-            Path(rasters.result.source).name, boxes, reference_here, results, measured, results
-        ),
-        len(boxes),
-        [*notes, sampling],
-        Fit(shared.shift_m, shared.gains, shared.offsets),
-        {} if source else {"consistency": "it needs the input; give --input"},
-    )
+        inside = without_border(shared, round(BORDER * scale))
+        boxes, sampling = sample(divide(inside, _WINDOW_SIDE), usable)
+        windows = read_windows(Path(whole.source).name, boxes, truth, results, source, results)
+        notes = [*first.notes, *comparison.notes, sampling]
+        why = {} if source else {"consistency": "it needs the input; give --input"}
+        heading = whole.source, reference.source, groups[0].names, scale
+        return Trial("reference", *heading, windows, len(boxes), notes, first.fit, why)
+
+    trials = {}
+    if not groups[0].is_swir:
+        truth = Regridded(first.truth, first.results[RESULT].grid)
+        trials[""] = trial(truth, first.results, first.source)
+    if count := sum(group.is_swir for group in groups):
+        swir = [at_20_m(each.truth) for each in fitted[-count:]]
+
+        def reduced(rasters: list[Raster]) -> list[Raster]:
+            return [Blurred(raster, swir[-1].grid, SWIR_BLUR_METRES / 20) for raster in rasters]
+
+        results = {m: Stacked(reduced([each.results[m] for each in fitted])) for m in first.results}
+        found = trial(
+            Stacked(reduced([each.truth for each in fitted[:-count]]) + swir), results, None
+        )
+        trials["swir"] = replace(
+            found,
+            against=f"the SWIR of {reference.source}",
+            band_names=tuple(name for group in groups for name in group.names),
+            notes=["The results are reduced to 20 m.", *found.notes[-1 if trials else 0 :]],
+            fit=fitted[-1].fit,
+            swir_count=count,
+        )
+    return trials
 
 
-def _fits(rasters: Rasters) -> tuple[Match, Match, list[str]]:
+def _upscaled(
+    coarse: Raster, bands: tuple[Band, ...] | None, count: int, methods: Methods
+) -> dict[str, Raster]:
+    if bands:
+        scene = coarse if isinstance(coarse, Scene) else scene_of(coarse, coarse.grid, bands)
+        return {name: Upscaled(scene, method) for name, method in methods.items()}
+    # Bands of unknown colour each pass alone.
+    single = (Mixed.picking(coarse, [row], count) for row in range(count))
+    scenes = [scene_of(band, coarse.grid, [Band.GREEN]) for band in single]
+    return {n: Stacked([Upscaled(each, m) for each in scenes]) for n, m in methods.items()}
+
+
+def _fitted(group: BandGroup, upscaled: dict[str, Raster], count: int) -> _Fitted:
+    shared, own, notes = _fits(group)
+    truth = Calibrated.to_reflectance(group.reference, Clear(group.reference))
+    results: dict[str, Raster] = {
+        name: _matched(Mixed.picking(raster, group.rows, count), shared, truth)
+        for name, raster in upscaled.items()
+    }
+    results[RESULT] = _matched(group.result, own, truth)
+    if not _has_units(group.reference):
+        notes.append("The reference's units are unknown: trust the gains, not the other figures.")
+    source = _matched(group.source, shared, truth) if group.source else None
+    return _Fitted(truth, results, source, Fit(shared.shift_m, shared.gains, shared.offsets), notes)
+
+
+def _fits(group: BandGroup) -> tuple[Match, Match, list[str]]:
     """The match to the reference of the baselines and of the result, and how they were found."""
-    result, reference = rasters.result, rasters.reference
+    result, reference = group.result, group.reference
     is_reference = _same_pixels(result, reference)
     if not is_reference:
-        _check_finer(result, rasters.source)
+        _check_finer(result, group.source)
 
     def own_match() -> Match:
         if is_reference:
             return Match((0.0, 0.0), (1.0,) * result.band_count, (0.0,) * result.band_count, 1.0)
         return measure_match(result, reference, blur_metres=_RESULT_BLUR_METRES)
 
-    if rasters.source is None:
+    if group.source is None:
         match = own_match()
         derived = (
             "The result's input is not at hand, so cubic and linear start from the result blurred "
             "back to pixels three times its own; give --input for true baselines."
         )
         return match, match, [derived, _describe(match, "the result")]
-    source = picked(rasters.source, rasters.source_places)
+    source = group.source
     try:
         match = measure_match(source, reference)
     except NoMatchError as error:
@@ -108,7 +157,7 @@ def _fits(rasters: Rasters) -> tuple[Match, Match, list[str]]:
             "give --input the scene that the result was made from",
         ) from error
     notes = [f"Cubic and linear start from {source.source}.", _describe(match, "that input")]
-    was_matched = "RSISR_MATCH" in rasters.tags
+    was_matched = "RSISR_MATCH" in result.tags
     if not (is_reference or was_matched) and (same := _in_units_of(result, match, source)):
         return match, same, notes
     why = "is the reference" if is_reference else "is not in its input's units or place"

@@ -2,35 +2,40 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
+from itertools import cycle
 from string import Template
 
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
 from PIL import Image
 
-from rsisr.evaluation.charts import line_chart
-from rsisr.evaluation.exhibits import (
-    FREQUENCIES,
-    Exhibit,
-    Picture,
-    error_maps,
-    power_spectrum,
-    sharpest_pixel,
-    true_colour,
-)
-from rsisr.evaluation.results import MEASURES, Evaluation
+from rsisr.evaluation.results import Evaluation
+from rsisr.evaluation.scoring import EXHIBIT_SIDE, Picture, Window
+from rsisr.grids.arrays import Floats, Values
 
+FREQUENCIES = np.linspace(0.02, 0.5, 25)  # cycles a pixel
 _REFERENCE = "reference"
+_NODATA_GREY = 128
+# Black and grey, then Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#000", "#999", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
 
 
-def render_report(evaluation: Evaluation, exhibits: Sequence[Exhibit]) -> str:
+def render_report(
+    evaluation: Evaluation, exhibits: Sequence[Window], band_names: tuple[str, ...]
+) -> str:
     page = Template(resources.files("rsisr.evaluation").joinpath("report.html").read_text("utf-8"))
+    sections = (
+        f"<h2>Against {escape(section.against)}</h2>{_score_table(section)}"
+        for section in evaluation.sections.values()
+    )
     return page.substitute(
         title=escape(evaluation.title),
-        scores=_score_table(evaluation),
-        remarks="".join(f"<li>{escape(remark)}</li>" for remark in evaluation.remarks),
-        exhibits="".join(_section(exhibit, n) for n, exhibit in enumerate(exhibits, 1)),
+        scores=_score_table(evaluation) + "".join(sections),
+        exhibits="".join(_exhibit(window, n, band_names) for n, window in enumerate(exhibits, 1)),
         files=_file_table(evaluation) if evaluation.files > 1 else "",
     )
 
@@ -47,26 +52,31 @@ def _table(headings: Iterable[str], rows: Iterable[tuple[str, Sequence[tuple[str
 
 
 def _score_table(evaluation: Evaluation) -> str:
+    measures = evaluation.measures
     headings = (
-        f"{m.label}\N{NO-BREAK SPACE}{'↑' if m.higher_is_better else '↓'}" for m in MEASURES
+        f"{m.label}\N{NO-BREAK SPACE}{'↑' if m.higher_is_better else '↓'}" for m in measures
     )
-    rows = zip(*(evaluation.cells(measure) for measure in MEASURES), strict=True)
-    return _table(headings, zip(evaluation.scores, rows, strict=True))
+    rows = zip(*map(evaluation.cells, measures), strict=True)
+    remarks = "".join(f"<li>{escape(remark)}</li>" for remark in evaluation.remarks)
+    return f"{_table(headings, zip(evaluation.scores, rows, strict=True))}<ul>{remarks}</ul>"
 
 
 def _file_table(evaluation: Evaluation) -> str:
+    def cell(gains: dict[str, float], method: str) -> tuple[str, bool]:
+        gain = gains.get(method)
+        return "" if gain is None else f"{gain:+.2f}", gain == max(gains.values())
+
     rows = (
-        (file, [(f"{gain:+.2f}", gain == max(gains.values())) for gain in gains.values()])
+        (file, [cell(gains, method) for method in evaluation.scores])
         for file, gains in evaluation.file_gains.items()
     )
     table = _table(evaluation.scores, rows)
     return f"<details><summary>Each file's gain over cubic, dB</summary>{table}</details>"
 
 
-def _section(exhibit: Exhibit, number: int) -> str:
-    window = exhibit.window
-    truth, pictures = true_colour(window, exhibit.band_names)
-    maps, brightest = error_maps(window)
+def _exhibit(window: Window, number: int, band_names: tuple[str, ...]) -> str:
+    truth, pictures = window.true_colour(band_names)
+    maps, brightest = _error_maps(window)
     figures = "".join(
         f"<figure>{_image(picture, method)}<figcaption>{escape(method)}</figcaption></figure>"
         for method, picture in maps.items()
@@ -74,10 +84,19 @@ def _section(exhibit: Exhibit, number: int) -> str:
     return (
         f"<section><h2>Window {number}: {escape(window.file)}</h2>"
         f'<div class="columns">{_slider(pictures | {_REFERENCE: truth})}'
-        f"<div>{_spectra(exhibit)}</div></div>"
+        f"<div>{_spectra(window, band_names)}</div></div>"
         f"<h3>Error maps</h3><p>RMS over the bands, from black at 0 to pale yellow at "
         f'{brightest:.3g}. Grey has no data.</p><div class="maps">{figures}</div></section>'
     )
+
+
+def _error_maps(window: Window) -> tuple[dict[str, Picture], float]:
+    """Each result's RMS error over the bands, and the error that is brightest in all of them."""
+    errors = {m: np.sqrt(((r - window.truth) ** 2).mean(0)) for m, r in window.results.items()}
+    brightest = max(float(np.percentile(error, 99.5)) for error in errors.values()) or 1.0
+    heat, valid = colormaps["inferno"], window.valid[..., None]
+    colours = {m: heat(error / brightest, bytes=True)[..., :3] for m, error in errors.items()}
+    return {m: np.where(valid, rgb, _NODATA_GREY) for m, rgb in colours.items()}, brightest
 
 
 def _slider(pictures: dict[str, Picture]) -> str:
@@ -100,21 +119,54 @@ def _slider(pictures: dict[str, Picture]) -> str:
     )
 
 
-def _spectra(exhibit: Exhibit) -> str:
-    images = {_REFERENCE: exhibit.window.truth} | exhibit.window.results
+def _spectra(window: Window, band_names: tuple[str, ...]) -> str:
+    images = {_REFERENCE: window.truth} | window.results
     power = {name: power_spectrum(image) for name, image in images.items()}
-    labels = [f"{frequency:.2f}" for frequency in FREQUENCIES]
-    charts = "<h3>Power spectrum, dB</h3>" + line_chart(power, labels, "cycles a pixel", ".0f")
-    if len(exhibit.band_names) > 1:
-        row, column = sharpest_pixel(exhibit.window)
+    charts = "<h3>Power spectrum, dB</h3>" + _chart(power, FREQUENCIES, "cycles a pixel")
+    if len(band_names) > 1:
+        # Where the truth differs most from its left neighbour, blur mixes two spectra.
+        steps = np.abs(np.diff(window.truth, prepend=window.truth[..., :1])).sum(0) * window.valid
+        row, column = np.unravel_index(steps.argmax(), steps.shape)
         bands = {name: image[:, row, column] for name, image in images.items()}
         charts += f"<h3>Band spectrum at the sharpest edge (row {row}, column {column})</h3>"
-        charts += line_chart(bands, exhibit.band_names, "band", ".3f")
+        charts += _chart(bands, np.array(band_names), "band")
     return charts
+
+
+def power_spectrum(image: Values) -> Floats:
+    """In dB at each of `FREQUENCIES`, averaged over directions and bands."""
+    height, width = image.shape[1:]
+    taper = np.outer(np.hanning(height + 2)[1:-1], np.hanning(width + 2)[1:-1])
+    tapered = (image - image.mean((1, 2), keepdims=True)) * taper
+    power = (np.abs(np.fft.fft2(tapered, (EXHIBIT_SIDE, EXHIBIT_SIDE))) ** 2).mean(0) / np.sum(
+        taper**2
+    )
+    axis = np.fft.fftfreq(EXHIBIT_SIDE)
+    rings = np.rint(np.hypot(axis[:, None], axis) / FREQUENCIES[0]).astype(int).ravel()
+    means = np.bincount(rings, power.ravel()) / np.bincount(rings)
+    return np.asarray(10 * np.log10(means[1 : len(FREQUENCIES) + 1] + 1e-14))
+
+
+def _chart(lines: Mapping[str, Floats], places: Floats, across: str) -> str:
+    """The legend is HTML, so that a long file name wraps and is never read as a formula."""
+    figure, legend = Figure((4.4, 2.7), layout="constrained"), []
+    axes = figure.subplots()
+    axes.set_xlabel(across)
+    axes.grid(color="#ddd")
+    for (name, values), colour in zip(lines.items(), cycle(_COLOURS)):
+        axes.plot(places, values, color=colour)
+        legend.append(f'<span><i style="background:{colour}"></i>{escape(name)}</span>')
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format="svg", metadata={"Date": None})
+    return f'{_embedded(drawn, "svg+xml", "chart")}<p class="legend">{" ".join(legend)}</p>'
 
 
 def _image(picture: Picture, description: str) -> str:
     encoded = io.BytesIO()
     Image.fromarray(picture).save(encoded, "PNG")
-    data = base64.b64encode(encoded.getvalue()).decode()
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{data}">'
+    return _embedded(encoded, "png", description)
+
+
+def _embedded(file: io.BytesIO, kind: str, description: str) -> str:
+    data = base64.b64encode(file.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/{kind};base64,{data}">'

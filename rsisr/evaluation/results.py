@@ -28,6 +28,9 @@ MEASURES = (
     Measure("ergas", "ERGAS", ".3f"),
     Measure("lsd_error", "LSD", ".5f"),
     Measure("ndvi_error", "NDVI", ".4f"),
+    Measure("nbr_error", "NBR", ".4f"),
+    Measure("ndmi_error", "NDMI", ".4f"),
+    Measure("mndwi_error", "MNDWI", ".4f"),
     Measure("consistency", "consistency", ".5f"),
     Measure("lpips", "LPIPS", ".4f"),
 )
@@ -52,6 +55,12 @@ class Evaluation(msgspec.Struct, frozen=True):
     unavailable: dict[str, str]  # why, for each measure that has no figure
     notes: list[str]
     fit: Fit | None = None
+    # Further tables, on other bands or another truth: "swir" and "simulated_pan".
+    sections: dict[str, "Evaluation"] = {}
+
+    @property
+    def measures(self) -> list[Measure]:
+        return [measure for measure in MEASURES if measure.key in self.scores[CUBIC]]
 
     @property
     def title(self) -> str:
@@ -61,7 +70,7 @@ class Evaluation(msgspec.Struct, frozen=True):
     def remarks(self) -> list[str]:
         """The notes, then one line for each reason that measures are missing."""
         labels: dict[str, list[str]] = {}
-        for measure in MEASURES:
+        for measure in self.measures:
             if why := self.unavailable.get(measure.key):
                 labels.setdefault(why, []).append(measure.label)
         return self.notes + [
@@ -84,7 +93,7 @@ class Evaluation(msgspec.Struct, frozen=True):
         """A heading, then a row for each method, without the measures that are unavailable."""
         columns = [["method", *self.scores]] + [
             [measure.label, *(text for text, _ in self.cells(measure))]
-            for measure in MEASURES
+            for measure in self.measures
             if measure.key not in self.unavailable
         ]
         return [list(row) for row in zip(*columns, strict=True)]

@@ -1,28 +1,110 @@
-"""Windows pooled into the scores of their file, and files averaged."""
+"""Windows, which bound the memory, pooled into the scores of files, places and the whole."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from rsisr.bands import CORE_BANDS
 from rsisr.errors import InputError
 from rsisr.evaluation import fsim, measures
-from rsisr.evaluation.exhibits import Exhibit, true_colour
 from rsisr.evaluation.lpips import SMALLEST_SIDE, Lpips
 from rsisr.evaluation.results import CUBIC, MEASURES, Evaluation, Fit, Form, Scores
-from rsisr.evaluation.windows import Window
-from rsisr.grids.arrays import Floats
+from rsisr.grids.arrays import Floats, Mask, Values
+from rsisr.grids.box import Box
 from rsisr.grids.resampling import fill_gaps
-from rsisr.readers.sensors import COLOURS
+from rsisr.pictures import stretch_limits, to_rgb
 
+BORDER = 6  # input pixels that no score counts: every method has to guess there
+SAMPLED_WINDOWS = 32
+EXHIBIT_SIDE = 256
+_EXHIBITS = 3
 # VGG costs more than all the other measures together, so it sees a sample.
 _LPIPS_WINDOWS, _LPIPS_SIDE = 16, 192
-_EXHIBITS = 3
 _FILL_REACH = 16
+_SWIR_INDICES = ("nbr_error", "ndmi_error", "mndwi_error")
+
+Picture = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Window:
+    """The truth and every method's result, [bands, h, w], for one piece of ground."""
+
+    file: str
+    truth: Values
+    valid: Mask
+    results: dict[str, Values]
+    # Each result blurred back to its input, less that input: [bands, valid input pixels].
+    residuals: dict[str, Values] = field(default_factory=dict)
+    place: str = ""
+
+    def middle(self, side: int) -> "Window":
+        """A copy of at most `side` × `side` pixels."""
+        top, left = (max(0, length - side) // 2 for length in self.valid.shape)
+        part = ..., slice(top, top + side), slice(left, left + side)
+        results = {method: result[part].copy() for method, result in self.results.items()}
+        return Window(self.file, self.truth[part].copy(), self.valid[part].copy(), results, {})
+
+    @property
+    def detail(self) -> float:
+        """Relative to the brightness, so that a cloud does not outrank a town."""
+        steps = np.abs(np.diff(self.truth)) / (np.abs(self.truth[..., 1:]) + 0.02)
+        return float((steps.mean(0) * self.valid[:, 1:]).sum())
+
+    def true_colour(self, band_names: tuple[str, ...]) -> tuple[Picture, dict[str, Picture]]:
+        """The truth and the results, all in the truth's stretch."""
+        order = slice(None, None, -1 if band_names == CORE_BANDS[:3] else 1)  # three pass for RGB
+        limits = stretch_limits(self.truth[order], self.valid)
+        pictures = {m: to_rgb(r[order], limits, self.valid) for m, r in self.results.items()}
+        return to_rgb(self.truth[order], limits, self.valid), pictures
+
+
+def without_border(box: Box, border: int) -> Box:
+    """A small box keeps its middle half."""
+    return box.padded(-min(border, max(0, min(box.shape)) // 4))
+
+
+def divide(box: Box, side: int) -> list[Box]:
+    """Nearly equal parts, none longer than `side`."""
+    if box.is_empty:
+        return []
+    rows, columns = (
+        np.linspace(start, end, -((start - end) // side) + 1).round().astype(int).tolist()
+        for start, end in ((box.top, box.bottom), (box.left, box.right))
+    )
+    return [
+        Box(top, left, bottom, right)
+        for top, bottom in pairwise(rows)
+        for left, right in pairwise(columns)
+    ]
+
+
+def sample(boxes: list[Box], usable: Callable[[Box], Mask]) -> tuple[list[Box], str]:
+    """A fixed, evenly spread choice of the boxes that hold data, and a note that says so."""
+    chosen: list[Box] = []
+    for tried, box in enumerate(_spread(boxes)):
+        if len(chosen) == SAMPLED_WINDOWS:
+            height, width = box.shape
+            return sorted(chosen), (
+                f"Scored on a fixed sample: the {len(chosen)} windows with data among {tried} "
+                f"spread over all {len(boxes)}, each about {height} × {width} pixels."
+            )
+        if usable(box).any():
+            chosen.append(box)
+    return sorted(chosen), "Scored on all the ground that has data."
+
+
+def _spread(boxes: list[Box]) -> Iterator[Box]:
+    """In steps of the golden ratio, so that however many are taken they cover the whole list."""
+    places = np.arange(len(boxes)) * 0.6180339887 % 1
+    return (boxes[index] for index in places.argsort().argsort())
 
 
 @dataclass(frozen=True)
@@ -39,6 +121,18 @@ class Trial:
     notes: list[str]
     fit: Fit | None = None
     unavailable: dict[str, str] = field(default_factory=dict)
+    # The last bands that are SWIR at 20 m. If any are, the others only serve the indices.
+    swir_count: int = 0
+
+    def index_rows(self, key: str) -> list[int] | None:
+        names, wanted = self.band_names, measures.INDICES[key]
+        return [names.index(band) for band in wanted] if {*wanted} <= {*names} else None
+
+    @property
+    def measure_keys(self) -> list[str]:
+        if self.swir_count:
+            return ["gain_db", "psnr", "ssim", "rmse", *filter(self.index_rows, _SWIR_INDICES)]
+        return [measure.key for measure in MEASURES if measure.key not in _SWIR_INDICES]
 
 
 class Pool:
@@ -66,16 +160,18 @@ class Pool:
         }
 
 
-def score(trial: Trial, lpips: Lpips | None) -> tuple[Evaluation, list[Exhibit]]:
+def score(trial: Trial, lpips: Lpips | None) -> tuple[Evaluation, list[Window]]:
     """The figures, and the most detailed windows to show beside them."""
     pools: dict[str, dict[str, Pool]] = defaultdict(lambda: defaultdict(Pool))
-    exhibits: list[Exhibit] = []
+    places: dict[str, set[str]] = defaultdict(set)
+    exhibits: list[Window] = []
     pixels, lpips_step = 0, math.ceil(trial.window_count / _LPIPS_WINDOWS)
     for index, window in enumerate(_without_gaps(trial.windows)):
-        _add_measures(pools[window.file], window, trial.band_names)
-        if lpips and index % lpips_step == 0:
+        places[window.place or window.file].add(window.file)
+        _add_measures(pools[window.file], window, trial)
+        if lpips and "lpips" in trial.measure_keys and index % lpips_step == 0:
             _add_lpips(pools[window.file], window.middle(_LPIPS_SIDE), trial.band_names, lpips)
-        exhibits.append(Exhibit.of(window, trial.band_names))
+        exhibits.append(window.middle(EXHIBIT_SIDE))
         exhibits = sorted(exhibits, key=lambda exhibit: -exhibit.detail)[:_EXHIBITS]
         pixels += int(window.valid.sum())
     if not pixels:
@@ -85,15 +181,20 @@ def score(trial: Trial, lpips: Lpips | None) -> tuple[Evaluation, list[Exhibit]]
             "give data that overlap on clear ground",
         )
     files = {name: _file_scores(methods, trial.scale) for name, methods in pools.items()}
+
+    def mean_of(names: set[str], method: str) -> Scores:
+        found = [files[name][method] for name in sorted(names) if method in files[name]]
+        return _average(found, trial.measure_keys)
+
     scores = {
-        method: _average([file[method] for file in files.values()])
-        for method in exhibits[0].window.results
+        method: _average([mean_of(names, method) for names in places.values()], trial.measure_keys)
+        for method in {method: None for file in files.values() for method in file}
     }
     gains = {
         name: {method: found["gain_db"] or 0.0 for method, found in file.items()}
         for name, file in files.items()
     }
-    why = _band_needs(trial.band_names) | trial.unavailable
+    why = _band_needs(trial) | trial.unavailable
     unavailable = {
         key: why.get(key, "too few valid pixels lie together")
         for key, value in scores[CUBIC].items()
@@ -111,26 +212,30 @@ def _without_gaps(windows: Iterable[Window]) -> Iterator[Window]:
         elif window.valid.any():
             truth = fill_gaps(window.truth, window.valid, _FILL_REACH)
             results = {m: np.where(window.valid, r, truth) for m, r in window.results.items()}
-            yield Window(window.file, truth, window.valid, results, window.residuals)
+            yield replace(window, truth=truth, results=results)
 
 
-def _band_needs(band_names: tuple[str, ...]) -> dict[str, str]:
-    """The measures that these bands rule out, and why."""
-    needs = {} if band_names == COLOURS else {"ndvi_error": "it needs blue, green, red and NIR"}
-    return needs if len(band_names) > 1 else needs | {"sam": "it needs more than one band"}
+def _band_needs(trial: Trial) -> dict[str, str]:
+    """The measures that the bands rule out, and why."""
+    needs = {} if trial.index_rows("ndvi_error") else {"ndvi_error": "it needs red and NIR"}
+    return needs if len(trial.band_names) > 1 else needs | {"sam": "it needs more than one band"}
 
 
-def _add_measures(pools: dict[str, Pool], window: Window, band_names: tuple[str, ...]) -> None:
-    truth, valid, ruled_out = window.truth, window.valid, _band_needs(band_names)
-    true_features = fsim.features(truth)
-    for method, result in window.results.items():
-        pool = pools[method]
+def _add_measures(pools: dict[str, Pool], window: Window, trial: Trial) -> None:
+    scored, keys = slice(-trial.swir_count, None), {*trial.measure_keys} - {*_band_needs(trial)}
+    truth, valid = window.truth[scored], window.valid
+    true_features = fsim.features(truth) if "fsim" in keys else None
+    for method, every_band in window.results.items():
+        pool, result = pools[method], every_band[scored]
         pool.add("truth", truth[:, valid])
         pool.add("squared_error", (result - truth)[:, valid] ** 2)
-        pool.add("fsim", *fsim.similarity(fsim.features(result), true_features, valid))
-        for key, measure in measures.BY_PIXEL.items():
-            if key not in ruled_out:
-                pool.add(key, measure(result, truth, valid))
+        if true_features:
+            pool.add("fsim", *fsim.similarity(fsim.features(result), true_features, valid))
+        for key in keys & measures.BY_PIXEL.keys():
+            pool.add(key, measures.BY_PIXEL[key](result, truth, valid))
+        for key in keys & measures.INDICES.keys():
+            rows = trial.index_rows(key) or ()
+            pool.add(key, measures.ndvi_errors(every_band, window.truth, valid, rows))
         if method in window.residuals:
             pool.add("consistency", window.residuals[method] ** 2)
 
@@ -139,7 +244,7 @@ def _add_lpips(
     pools: dict[str, Pool], window: Window, band_names: tuple[str, ...], lpips: Lpips
 ) -> None:
     if min(window.valid.shape) >= SMALLEST_SIDE and window.valid.any():
-        truth, pictures = true_colour(window, band_names)
+        truth, pictures = window.true_colour(band_names)
         distances = lpips.distances(list(pictures.values()), truth, window.valid)
         for method, distance in zip(pictures, distances, strict=True):
             pools[method].add("lpips", np.array([distance]), np.array([window.valid.sum()]))
@@ -153,6 +258,6 @@ def _file_scores(pools: dict[str, Pool], scale: float) -> dict[str, Scores]:
     }
 
 
-def _average(files: list[Scores]) -> Scores:
-    columns = {m.key: [v for file in files if (v := file.get(m.key)) is not None] for m in MEASURES}
+def _average(rows: list[Scores], keys: list[str]) -> Scores:
+    columns = {key: [value for row in rows if (value := row.get(key)) is not None] for key in keys}
     return {key: fmean(values) if values else None for key, values in columns.items()}

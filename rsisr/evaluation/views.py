@@ -1,32 +1,33 @@
 """Rasters that are computed from others as they are read: calibrated, upscaled or blurred."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, cast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
-from affine import Affine
-from rasterio.crs import CRS
 
-from rsisr.dataset.simulate import Sensor
-from rsisr.engine import Model, PanGuide, to_array
-from rsisr.evaluation.windows import CONTEXT, Window
+from rsisr.bands import CORE_BANDS, Band
+from rsisr.evaluation.methods import Method
+from rsisr.evaluation.scoring import Window
 from rsisr.grids.arrays import Floats, Mask, Raster, Values
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
-from rsisr.grids.resampling import Regridded, read_filled
-from rsisr.nets.kernels import gaussian_sampler
-from rsisr.readers import QualityLayer, Scene
+from rsisr.grids.resampling import Regridded
+from rsisr.nets.kernels import LANCZOS_REACH, gaussian_sampler, lanczos_sampler
+from rsisr.nets.optics import BLUR_METRES
+from rsisr.readers import Scene
+from rsisr.readers.assembly import plain_scene
+from rsisr.readers.pixels import Pixels, Zero
+from rsisr.readers.rasters import Storage
+from rsisr.readers.stack import stack_contents
+from rsisr.readers.units import Units
 
-# Each sensor's Gaussian in its own pixels, which makes it fit any pixel size.
-LANDSAT_BLUR = float(Sensor().blur[0]) / 30
-PAN_BLUR = float(Sensor().pan_blur) / 15
-
-_FILL_REACH = 8
-_SLACK = 6  # input pixels predicted beyond a request, which the next one is likely to want
+LANDSAT_BLUR = BLUR_METRES / 30  # in its own pixels, which makes it fit any pixel size
+_NARROWEST_GAUSSIAN = 0.6  # pixels; a narrower one is sampled unequally at centres and corners
+_SLACK = 18  # pixels predicted beyond a request, which the next one is likely to want
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,10 @@ class Calibrated:
 
     @classmethod
     def to_reflectance(cls, scene: Scene, raster: Raster | None = None) -> Self:
-        """`raster` is a view of `scene` that keeps its units."""
+        """`raster` is made from `scene`, and keeps its units."""
         gains = scene.scales or (scene.reflectance_per_unit,) * scene.band_count
         offsets = scene.offsets or (0.0,) * scene.band_count
-        return cls(raster or scene, scene.grid, np.array(gains), np.array(offsets))
+        return cls(raster or scene, (raster or scene).grid, np.array(gains), np.array(offsets))
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         values, valid = self.raster.read(box)
@@ -71,59 +72,68 @@ class Mixed:
         return np.tensordot(self.weights.astype(np.float32), values, 1), valid
 
 
-class InMemory:
-    """An array [bands, rows, columns] as a raster."""
+class Stacked:
+    """The bands of several rasters, on the grid of the last. A pixel is valid in all or none."""
 
-    def __init__(self, values: Values, grid: Grid) -> None:
-        self.values, self.grid, self.dtype, self.count = values, grid, values.dtype, len(values)
+    def __init__(self, rasters: Sequence[Raster]) -> None:
+        self.grid = rasters[-1].grid
+        self.rasters = [Regridded(raster, self.grid) for raster in rasters]
 
     def read(self, box: Box) -> tuple[Values, Mask]:
-        values, valid = np.zeros((self.count, *box.shape), np.float32), np.zeros(box.shape, bool)
-        if not (inside := box & self.grid.box).is_empty:
-            values[:, *inside.within(box)] = self.values[:, *inside.within(self.grid.box)]
-            valid[inside.within(box)] = True
-        return values, valid
+        values, masks = zip(*(raster.read(box) for raster in self.rasters), strict=True)
+        valid = np.all(masks, axis=0)
+        return np.concatenate(values) * valid, valid
 
 
-def upscale_pixels(model: Model, pixels: Values, pan: Values | None = None) -> Values:
-    """The result for reflectance in memory, on the model's own phase."""
-    grid, count = Grid(CRS(), Affine.identity(), *pixels.shape[1:]), len(pixels)
-    units, raster = ((1.0,) * count, (0.0,) * count), cast(Any, InMemory(pixels, grid))
-    scene = Scene("array", raster, (), None, None, *units, None, None, None, None, {})
-    guides = [] if pan is None else [PanGuide(InMemory(pan[None], grid.refined(2)), 1)]
-    fine = grid.refined(model.recipe.scale).shifted(model.recipe.phase, model.recipe.phase)
-    return to_array(scene, guides, model, fine).pixels
+class _Computed(Storage):
+    label = "a computed raster"
+
+    def __init__(self, values: Values | Raster, count: int, grid: Grid) -> None:
+        self.values, self.grid, self.tags = values, grid, {}
+        self.dtypes, self.nodatas = (np.dtype("float32"),) * count, (np.nan,) * count
+        self.names, self.scales, self.offsets = ("",) * count, (1.0,) * count, (0.0,) * count
+
+    def read(self, indexes: tuple[int, ...], box: Box, out: Values) -> None:
+        rows = [index - 1 for index in indexes]
+        if isinstance(self.values, np.ndarray):
+            out[:] = self.values[rows, *box.within(self.grid.box)]
+        else:
+            values, valid = self.values.read(box)
+            out[:] = np.where(valid, values[rows], np.nan)
+
+
+def scene_of(values: Values | Raster, grid: Grid, bands: Sequence[Band] | int) -> Scene:
+    """Reflectance of these bands, or a plain image of so many. No units or bands are guessed."""
+    known = () if isinstance(bands, int) else tuple(bands)
+    contents = stack_contents(
+        _Computed(values, bands if isinstance(bands, int) else len(bands), grid)
+    )
+
+    def part(own: Sequence[Band]) -> Scene:
+        channels = [contents.channels[known.index(band)] for band in own] or contents.channels
+        units = Units.of("given", [(1.0, 0.0)] * len(channels))
+        scene = plain_scene(contents, Pixels(channels, Zero.NEVER), units, "given")
+        return replace(scene, bands=tuple(own) or None)
+
+    core = [band for band in CORE_BANDS if band in known] or known[:1]
+    further = {band: part([band]) for band in known if band not in core}
+    return replace(part(core), further=further, chosen=known or None)
 
 
 class Upscaled:
-    """A model's unguided result. The model sees clouds, but the result is invalid under them."""
+    """A method's result, computed where it is read."""
 
-    def __init__(self, raster: Raster, predictor: Model, qa: QualityLayer | None) -> None:
-        self.raster, self.predictor, self.qa = raster, predictor, qa
-        self.scale, phase = predictor.recipe.scale, predictor.recipe.phase
-        self.grid = raster.grid.refined(self.scale).shifted(phase, phase)
-        self._last: tuple[Box, Values, Mask] | None = None
+    def __init__(self, scene: Scene, method: Method) -> None:
+        self.scene, self.method, self.grid = scene, method, method.grid_for(scene)
+        self._last: tuple[Box, Values] | None = None
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         if self._last is None or self._last[0] & box != box:
-            core = Box(*(edge // self.scale for edge in box)).padded(_SLACK)
-            self._last = core.scaled(self.scale), *self._predict(core)
-        held, values, valid = self._last
-        return values[:, *box.within(held)], valid[box.within(held)]
-
-    def _predict(self, core: Box) -> tuple[Values, Mask]:
-        context, predictor = core.padded(CONTEXT), self.predictor
-        pixels, valid = read_filled(self.raster, context, _FILL_REACH)
-        if len(pixels) == predictor.recipe.bands:
-            result = upscale_pixels(predictor, pixels)
-        else:
-            # The baselines are made for four bands; any other band passes as a grey image.
-            greys = (np.repeat(band[None], predictor.recipe.bands, 0) for band in pixels)
-            result = np.stack([upscale_pixels(predictor, grey).mean(0) for grey in greys])
-        if self.qa:
-            valid = valid & ~self.qa.unusable(context)
-        valid = valid[core.within(context)].repeat(self.scale, 0).repeat(self.scale, 1)
-        return result[:, *core.scaled(self.scale).within(context.scaled(self.scale))] * valid, valid
+            held = box.padded(_SLACK)
+            self._last = held, self.method.upscale(self.scene, grid=self.grid.cropped(held))
+        values = self._last[1][:, *box.within(self._last[0])]
+        valid = np.asarray(np.isfinite(values).all(0))
+        return np.where(valid, values, 0), valid
 
 
 class Blurred:
@@ -137,25 +147,28 @@ class Blurred:
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         """A pixel is valid if nearly all that it sees is."""
-        held = self.mapping.source_box(box).padded(math.ceil(4 * max(self.sigmas)))
+        held = self.mapping.source_box(box).padded(
+            math.ceil(max(4 * max(self.sigmas), LANCZOS_REACH + 1))
+        )
         values, valid = self.raster.read(held)
         rows, columns = self.mapping.positions(box)
         centres = rows[:, 0] - held.top - 0.5, columns[0] - held.left - 0.5
         seen = blur(np.concatenate([values, valid[None]]), centres, self.sigmas)
-        known = seen[-1] > 0.99
+        known = np.abs(seen[-1] - 1) < 0.01
         return seen[:-1] / np.where(known, seen[-1], 1) * known, known
 
 
 def blur(image: Values, centres: Sequence[Floats], sigmas: Sequence[float]) -> Values:
     """Gaussian samples at these rows and columns, where pixel i has its centre at i."""
+    sampler = gaussian_sampler if min(sigmas) > _NARROWEST_GAUSSIAN else lanczos_sampler
     down, across = (
-        gaussian_sampler(torch.from_numpy(places), sigma, size).float().numpy()
+        sampler(torch.from_numpy(places), sigma, size).float().numpy()
         for places, sigma, size in zip(centres, sigmas, image.shape[1:], strict=True)
     )
     return np.asarray(down @ image @ across.T)
 
 
-def _residuals(results: dict[str, Raster], source: Raster, box: Box) -> dict[str, Values]:
+def _residuals(results: Mapping[str, Raster], source: Raster, box: Box) -> dict[str, Values]:
     """Each result blurred back to `box` of its input, less that input."""
     measured, valid = source.read(box)
     seen = {m: Blurred(r, source.grid, LANDSAT_BLUR).read(box) for m, r in results.items()}
@@ -167,9 +180,9 @@ def read_windows(
     file: str,
     boxes: list[Box],
     truth: Raster,
-    compared: dict[str, Raster],
-    source: Raster | None,
-    results: dict[str, Raster],
+    compared: Mapping[str, Raster],
+    source: Raster | None = None,
+    results: Mapping[str, Raster] = {},
 ) -> Iterator[Window]:
     """`compared` is what is scored of each of the `results`, which were made from `source`."""
     on_grid = {method: Regridded(raster, truth.grid) for method, raster in compared.items()}

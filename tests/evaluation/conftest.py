@@ -16,7 +16,7 @@ def no_backbone(monkeypatch):
     """No test may fetch VGG."""
 
     def refuse(device):
-        raise ModelError("no backbone in tests")
+        raise ModelError(None, "no backbone in tests")
 
     monkeypatch.setattr(evaluation, "load_lpips", refuse)
 

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from importlib import metadata
 
 import huggingface_hub
@@ -11,37 +12,38 @@ from products import landscape
 from typer.testing import CliRunner
 
 from rsisr.cli.app import app
-from rsisr.dataset.simulate import Sensor
+from rsisr.dataset.simulate import Sensor, one_step_up
 from rsisr.dataset.store import MANIFEST, Dataset, Manifest, describe_item, encode_shard
 from rsisr.errors import InputError, ModelError, OutputError, UsageError
-from rsisr.evaluation import lpips, on_dataset
+from rsisr.evaluation import lpips
 from rsisr.evaluation.evaluation import evaluate
 from rsisr.nets.catalog import Header, shipped_weights
+from rsisr.nets.linear import cubic
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.weights import encode_weights, load_network
 from rsisr.nets.wrapper import Upscaler
+from rsisr.training.batches import random_for
 from rsisr.training.validation import whole_images
 
 HOSTILE = "<img src=x onerror=alert(1)>[bold]$title"
 
 
-def write_dataset(folder, kind="simulated", bands=4, scale=3):
+def write_dataset(folder, kind="simulated", bands=4, scale=3, extra=()):
+    """The test split has two places, one of them on two dates. Only "c" has the `extra` parts."""
     arrays, items = {}, []
-    pieces = ("a", "train", 180), ("b", "train", 180), ("c", "test", 96), (HOSTILE, "test", 72)
-    for seed, (name, split, side) in enumerate(pieces):
-        fine = landscape(side, side, seed).astype(np.float32)
-        arrays[f"{name}/high"] = np.rint(fine[:bands] * 1e4).astype(np.uint16)
-        if kind == "pairs":
-            low = Sensor().observe(torch.from_numpy(fine)[None], torch.Generator().manual_seed(0))
-            arrays[f"{name}/low"] = np.rint(low.pixels[0].numpy() * 1e4).astype(np.uint16)
-        items.append(
-            describe_item(
-                name,
-                split,
-                "shard",
-                {p: arrays[f"{name}/{p}"] for p in ("high", "low") if f"{name}/{p}" in arrays},
-            )
-        )
+    pieces = [("a", "train", 180), ("b", "train", 180), ("c", "test", 96), ("d", "test", 96)]
+    for seed, (name, split, side) in enumerate([*pieces, (HOSTILE, "test", 72)]):
+        fine = torch.from_numpy(landscape(side, side, seed)[[0, 1, 2, 3, 3, 2]]).float()
+        low, pan = (seen[0] for seen in Sensor().observe(fine[None], torch.Generator()))
+        parts = {"high": fine[:bands], **({"low": low[:4]} if kind == "pairs" else {})}
+        further = {"pan": pan, "swir": one_step_up(fine[4:], fine[:0]), "low_swir": low[4:]}
+        parts |= {part: further[part] for part in extra if name in "ac"}
+        parts = {
+            part: np.rint(values.numpy() * 1e4).astype("int16") for part, values in parts.items()
+        }
+        arrays |= {f"{name}/{part}": values for part, values in parts.items()}
+        item = describe_item(name, split, "shard", parts)
+        items.append(msgspec.structs.replace(item, place=name.replace("d", "c")))
     folder.mkdir()
     (folder / "shard").write_bytes(encode_shard(arrays))
     manifest = Manifest(kind, bands, scale, 1e-4, "", items)
@@ -60,37 +62,62 @@ def run(*arguments):
     )
 
 
-def test_a_gain_is_each_file_s_without_its_border_averaged(simulated):
-    scores = evaluate(simulated).scores
+def test_gains_are_averaged_over_a_place_s_files_and_then_over_places(simulated):
+    found = evaluate(simulated)
+    scores = found.scores
     assert list(scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
     model = load_network(shipped_weights("fast")).eval()
     images = list(whole_images(Dataset(simulated), "test", 1, 10**9, True))
     for method, guided in ("fast", False), ("fast + pan", True):
         gains = []
         for pixels, pan, target in images:
-            results = model.cubic(pixels, (0.5, 0.5)), model(pixels, pan if guided else None)
+            results = model.cubic(pixels), model(pixels, pan if guided else None)
             before, after = (
                 (r - target)[..., 18:-18, 18:-18].square().mean().item() for r in results
             )
             gains.append(10 * np.log10(before / after))
-        assert scores[method]["gain_db"] == pytest.approx(np.mean(gains), abs=0.05)
+        assert [file[method] for file in found.file_gains.values()] == pytest.approx(
+            gains, abs=0.05
+        )
+        c, d, other = (file[method] for file in found.file_gains.values())
+        assert scores[method]["gain_db"] == pytest.approx(((c + d) / 2 + other) / 2)
     assert scores["linear + pan"]["gain_db"] > scores["linear"]["gain_db"] > 0.5
     assert scores["linear"]["consistency"] < scores["cubic"]["consistency"] / 3
 
 
-def test_a_file_cut_into_windows_scores_as_it_does_whole(simulated, monkeypatch):
-    whole = evaluate(simulated, models=["bicubic"])
-    monkeypatch.setattr(on_dataset, "_WINDOW_SIDE", 30)
-    parts = evaluate(simulated, models=["bicubic"])
-    assert parts.pixels == whole.pixels == 60**2 + 36**2
-    for key in "psnr", "sam", "ergas", "consistency":
-        assert parts.scores["linear"][key] == pytest.approx(whole.scores["linear"][key], rel=1e-4)
+def test_swir_is_measured_one_step_up(tmp_path):
+    folder = write_dataset(tmp_path / "six", extra=["swir"])
+    found, dataset = evaluate(folder, threads=1).sections["swir"], Dataset(folder)
+    high, swir = (
+        torch.from_numpy(dataset.load(dataset.items("test")[0], p) / 1e4) for p in ("high", "swir")
+    )
+    truth = one_step_up(high.float(), swir.float())[None]
+    seen = Sensor().observe(truth, random_for(0)).pixels
+    error = cubic(seen, 3, (0.5, 0.5))[0, 4:, :] - truth[0, 4:, 12:-12, 12:-12]
+    assert (found.files, found.pixels) == (1, (48 - 18) ** 2)
+    assert found.scores["cubic"]["rmse"] == pytest.approx(error.square().mean().sqrt(), rel=0.1)
+    assert list(found.scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
+    assert found.rows()[0][-3:] == ["NBR", "NDMI", "MNDWI"]
 
 
-def test_pairs_have_no_pan_rows(tmp_path):
-    scores = evaluate(write_dataset(tmp_path / "pairs", "pairs")).scores
-    assert list(scores) == ["cubic", "linear", "fast"]
-    assert scores["linear"]["gain_db"] > 0.5
+def test_pairs_without_pan_score_that_mode_on_simulated_landsat(tmp_path):
+    found = evaluate(write_dataset(tmp_path / "pairs", "pairs"))
+    assert list(found.scores) == ["cubic", "linear", "fast"]
+    assert found.scores["linear"]["gain_db"] > 0.5
+    assert list(found.sections["simulated_pan"].scores) == ["cubic", "linear + pan", "fast + pan"]
+
+
+def test_tuned_weights_stand_beside_their_start_in_each_mode(tmp_path):
+    pairs = write_dataset(tmp_path / "pairs", "pairs", extra=["pan", "swir", "low_swir"])
+    tuned = shutil.copy(shipped_weights("fast"), tmp_path / "tuned")
+    found = evaluate(pairs, weights=[tuned], report=tmp_path / "report.html")
+    for table in (found, found.sections["swir"]):
+        for mode in ("", " + pan"):
+            assert table.scores[f"fast{mode}"] == table.scores[f"{tuned}{mode}"]
+        assert table.scores["linear"]["gain_db"] > 0.5
+    assert found.scores["fast + pan"]["gain_db"] == found.file_gains["c"]["fast + pan"] > 1
+    assert "fast + pan" not in found.file_gains["d"]
+    assert "MNDWI" in (tmp_path / "report.html").read_text()
 
 
 def test_images_need_weights_of_their_own_bands_and_scale(tmp_path):
@@ -123,8 +150,8 @@ def test_the_report_stands_alone_and_escapes_names(simulated, tmp_path):
     assert "&lt;img src=x" in page
     assert "<img src=x" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    assert page.count('type="range"') == 2
-    assert page.count("<svg") == 4
+    assert page.count('type="range"') == 3
+    assert page.count("image/svg+xml") == 6
 
 
 @pytest.mark.parametrize(

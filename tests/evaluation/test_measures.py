@@ -4,12 +4,11 @@ import torch
 from products import landscape
 from scipy import ndimage
 
-from rsisr.evaluation import exhibits, fsim, measures
+from rsisr.bands import CORE_BANDS
+from rsisr.evaluation import fsim, measures, report
 from rsisr.evaluation.lpips import Lpips
-from rsisr.evaluation.scoring import Trial, score
-from rsisr.evaluation.windows import SAMPLED_WINDOWS, Window, divide, sample
+from rsisr.evaluation.scoring import SAMPLED_WINDOWS, Trial, Window, divide, sample, score
 from rsisr.grids.box import Box
-from rsisr.readers.sensors import COLOURS
 
 
 def blurred_pair(height=64, width=80):
@@ -18,7 +17,7 @@ def blurred_pair(height=64, width=80):
 
 
 def scores_of(*windows):
-    trial = Trial("dataset", "a", "b", COLOURS, 3, windows, len(windows), [])
+    trial = Trial("dataset", "a", "b", CORE_BANDS, 3, windows, len(windows), [])
     return score(trial, None)[0].scores
 
 
@@ -96,7 +95,7 @@ def test_lpips_weighs_channels_and_leaves_out_nodata():
 
 def test_power_spectrum_peaks_at_a_wave_s_frequency():
     wave = np.tile(np.sin(2 * np.pi * 0.2 * np.arange(90, dtype=np.float32)), (1, 70, 1))
-    assert exhibits.FREQUENCIES[exhibits.power_spectrum(wave).argmax()] == pytest.approx(0.2)
+    assert report.FREQUENCIES[report.power_spectrum(wave).argmax()] == pytest.approx(0.2)
 
 
 def test_a_large_raster_is_sampled_evenly_where_it_has_data():

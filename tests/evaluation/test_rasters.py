@@ -1,13 +1,28 @@
 import numpy as np
 import pytest
+import torch
 from affine import Affine
-from products import LANDSAT_NAMES, encode, write_landsat, write_raster, write_sentinel2
+from products import (
+    LANDSAT_NAMES,
+    LANDSAT_TRANSFORM,
+    SENTINEL2_NAMES,
+    encode,
+    write_landsat,
+    write_raster,
+    write_sentinel2,
+)
+from rasterio.crs import CRS
 
+import rsisr
+from rsisr.dataset.simulate import Sensor, one_step_up
 from rsisr.engine import Model
 from rsisr.errors import InputError, UsageError
 from rsisr.evaluation.evaluation import evaluate
-from rsisr.evaluation.views import upscale_pixels
+from rsisr.evaluation.methods import Method
+from rsisr.evaluation.views import Blurred, scene_of
+from rsisr.grids.grid import Grid
 from rsisr.nets.catalog import shipped_weights
+from rsisr.readers import scene_from_array
 
 
 @pytest.fixture
@@ -17,7 +32,8 @@ def landsat(tmp_path, ground):
 
 @pytest.fixture(scope="module")
 def sharpened(ground):
-    return upscale_pixels(Model.load(shipped_weights("linear")), ground.pixels)
+    scene = scene_from_array(ground.pixels, transform=LANDSAT_TRANSFORM, crs="EPSG:32633")
+    return Method(Model.load(shipped_weights("linear"))).upscale(scene)
 
 
 @pytest.fixture
@@ -105,6 +121,56 @@ def test_a_result_of_three_bands_gets_baselines_too(write_fine, sharpened, groun
     source = write_raster(tmp_path / "input.tif", ground.pixels[:3])
     three = write_fine("three.tif", sharpened[:3]), write_fine("truth.tif", ground.fine[:3])
     assert gains(evaluate(*three, input=source))["linear"] > 0.5
+
+
+@pytest.fixture
+def six_bands(tmp_path, ground, write_fine):
+    """A Landsat stack with SWIR, and Sentinel-2's, whose 20 m pixels are repeated."""
+    fine = torch.from_numpy(np.concatenate([ground.fine, ground.fine[[3, 2]] * 0.8 + 0.03]))
+    seen = Sensor().observe(fine[None], torch.Generator()).pixels[0].numpy()
+    names = [*LANDSAT_NAMES, "SR_B6", "SR_B7"]
+    swir = one_step_up(fine[4:], fine[:0]).numpy().repeat(2, 1).repeat(2, 2)
+    stack = np.concatenate([ground.fine, swir * 1.1])
+    return (
+        write_raster(tmp_path / "six.tif", encode(seen), names=names, nodata=0),
+        write_fine("s2.tif", stack, names=[*SENTINEL2_NAMES, "B11", "B12"]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("bands", "indices"),
+    [("all", {"nbr", "ndmi", "mndwi"}), ("swir2,nir", {"nbr"}), ("swir1", set())],
+)
+def test_swir_is_scored_at_20_m_with_the_indices_that_it_allows(
+    tmp_path, six_bands, bands, indices
+):
+    rsisr.upscale(six_bands[0], tmp_path / "out.tif", bands=bands, model="linear")
+    found = evaluate(tmp_path / "out.tif", six_bands[1])
+    swir = found if bands == "swir1" else found.sections["swir"]
+    assert swir.pixels == pytest.approx((96 - 2 * 9) ** 2, rel=0.03)
+    for table in (found, swir):
+        assert gains(table)["result"] == pytest.approx(gains(table)["linear"], abs=0.1)
+        assert gains(table)["result"] > 0.5
+    errors = {key for key in swir.scores["result"] if key.endswith("_error")}
+    assert errors == {f"{index}_error" for index in indices}
+
+
+def test_bands_that_the_reference_lacks_are_named(tmp_path, six_bands, reference):
+    rsisr.upscale(six_bands[0], tmp_path / "out.tif", bands="red,swir1", model="bicubic")
+    found = evaluate(tmp_path / "out.tif", reference)
+    assert any(note.endswith(": swir1.") for note in found.notes)
+    assert gains(found)["result"] == pytest.approx(0, abs=0.02)
+    with pytest.raises(InputError, match="has no swir1"):
+        evaluate(tmp_path / "out.tif", reference, bands="SR_B6")
+
+
+def test_the_pan_band_s_blur_is_alike_at_pixel_centres_and_corners():
+    grid = Grid(CRS.from_epsg(32633), Affine.scale(10, -10), 60, 60)
+    wave = np.cos(np.arange(60, dtype="float32") * 0.9) * np.ones((1, 60, 1), "float32")
+    pan_grid = Grid(grid.crs, Affine(15, 0, -2.5, 0, -15, 0), 40, 40)
+    seen = Blurred(scene_of(wave, grid, 1), pan_grid, 12**0.5 / 15).read(pan_grid.box)[0][0, 20]
+    expected = np.cos(np.arange(40) * 1.5 * 0.9) * (0.88 + 0.12 * np.cos(0.9))
+    assert seen[5:-5] == pytest.approx(expected[5:-5], abs=0.03)
 
 
 def test_a_result_alone_is_refused(result):

@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 import torch
+from affine import Affine
 from msgspec.structs import replace
 from products import landscape
+from rasterio.crs import CRS
 from running import rms
 
+from rsisr.bands import CORE_BANDS
 from rsisr.dataset.simulate import Sensor
-from rsisr.engine import Model
-from rsisr.evaluation.views import upscale_pixels
+from rsisr.engine import Model, PanGuide
+from rsisr.evaluation.methods import Method
+from rsisr.evaluation.views import scene_of
+from rsisr.grids.grid import Grid
 from rsisr.nets import onednn
 from rsisr.nets.catalog import read_header, shipped_weights
 from rsisr.nets.integer import IntegerChain
@@ -34,12 +39,11 @@ def glints():
 def test_integers_add_little_to_the_error(ground, guided):
     truth = ground().astype("float32")
     pixels, pan = Sensor().observe(torch.from_numpy(truth)[None], torch.Generator())
+    grid = Grid(CRS(), Affine.identity(), *pixels.shape[-2:])
+    scene = scene_of(pixels[0].numpy(), grid, CORE_BANDS)
+    offered = {"pan": PanGuide(scene_of(pan[0].numpy(), grid.refined(2), 1), 1)}
     exact, rounded = (
-        upscale_pixels(
-            Model.load(FAST, "cpu", precision),
-            pixels[0].numpy(),
-            pan[0, 0].numpy() if guided else None,
-        )
+        Method(Model.load(FAST, "cpu", precision), guides=("pan",) * guided).upscale(scene, offered)
         for precision in ("float32", "auto")
     )
     assert 0 < rms(rounded - exact) < 0.06 * rms(exact - truth)
