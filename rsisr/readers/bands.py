@@ -30,8 +30,8 @@ _TELLING_BANDS = (
     (OLI, re.compile(r"\b(b|band ?)(0?9|10|11)\b|\bsr ?b(and)?6\b|aerosol|\bfmask\b")),
 )
 _ALIKE, _UNLIKE = 0.8, 0.7  # correlations: between visible bands, and between red and NIR
-# Red varies more than blue over land. Blue by this much more is no blue band.
-_SWAPPED_SPREAD, _EVEN_SPREAD = 1.5, 1.1
+# Over land red varies more than blue: blue ÷ red is at most 1.03 in 190 real crops. Haze raises it.
+_EVEN_SPREAD, _SWAPPED_SPREAD, _SURELY_SWAPPED_SPREAD = 1.1, 1.2, 1.5
 _MOST_COMPARED = 12
 
 
@@ -217,6 +217,9 @@ def _read_unnamed(label: str, channels: Sequence[Channel], identity: Identity) -
                 layout = (layout[2], layout[1], layout[0], layout[3])
                 origin += " that the pixels overrule"
     if evident and layout not in evident and not evidence.fits(layout):
+        if evidence.shows_nir(layout) and evidence.spread_ratio(layout) < _SURELY_SWAPPED_SPREAD:
+            cause = "its four bands have no names, and the pixels suggest that red is the first"
+            return unknown(cause, "give --bands 3,2,1,4, or else blue=1,green=2,red=3,nir=4")
         layout, origin = evident[0], "four unnamed bands whose usual order the pixels overrule"
     order = ("NIR" if (i := layout.index(place)) == 3 else CORE_BANDS[i] for place in range(4))
     claims = {band: [place] for band, place in zip(CORE_BANDS, layout, strict=True)}

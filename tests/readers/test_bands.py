@@ -234,3 +234,10 @@ def test_an_unknown_datum_on_the_wgs_84_ellipsoid_is_its_utm_zone(tmp_path, hemi
     write_landsat(tmp_path, kind="hls", crs=crs)
     with open_scene(tmp_path) as scene:
         assert scene.grid.crs.to_epsg(confidence_threshold=100) == code
+
+
+def test_an_order_that_the_pixels_only_suggest_is_refused(tmp_path, read, refusal):
+    pixels = encode(GROUND[[3, 2, 3, 4]] * np.array([1, 1, 0.75, 1])[:, None, None])
+    path = write_raster(tmp_path / "a.tif", pixels)
+    assert "--bands 3,2,1,4" in refusal(path)
+    assert_array_equal(read(path, [3, 2, 1, 4])[0], pixels[[2, 1, 0, 3]])
