@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from products import LANDSAT_NAMES, encode, landscape, write_landsat, write_raster, write_stack
+from running import upscaled
 
 from rsisr.errors import InputError, UsageError
 from rsisr.readers import open_scene
@@ -101,11 +102,12 @@ def test_undeclared_fill_in_reflectance_is_nodata(tmp_path, fill, rows):
 
 
 @pytest.mark.parametrize("nodata", [9999, 32767])
-def test_a_positive_nodata_tag_is_read_in_silence(tmp_path, read, capfd, nodata):
+def test_a_positive_nodata_tag_passes_in_silence(tmp_path, caplog, nodata):
     pixels = SCALED.copy()
-    pixels[:, 0, 0] = nodata
-    assert (~read(write_stack(tmp_path / "a.tif", pixels, nodata=nodata))[1]).sum() == 1
-    assert capfd.readouterr() == ("", "")
+    pixels[:, 9, 9] = nodata
+    result = upscaled(write_stack(tmp_path / "a.tif", pixels, nodata=nodata), model="bicubic")
+    assert not result.valid.all()
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("kind", ["l8-c1-sr", "l8-l2", "l5-l2"])

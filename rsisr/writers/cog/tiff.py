@@ -1,6 +1,7 @@
 """The bytes of a Cloud Optimized GeoTIFF: its tags, its compressed blocks and their layout."""
 
 import io
+import logging
 import os
 import struct
 from collections.abc import Callable, Mapping
@@ -28,6 +29,8 @@ Tag = tuple[int, int, int, Any, bool]  # code, type, count, value and `writeonce
 
 _GEOREFERENCING = (33550, 33922, 34264, 34735, 34736, 34737)
 _GDAL_METADATA, _GDAL_NODATA = 42112, 42113
+# tifffile wrongly logs that a positive nodata such as 9999 does not fit int16. Its text is copied.
+logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
 
 
 class GeoTags(NamedTuple):
