@@ -70,6 +70,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     generate(folder)
     rsisr(folder, "build-dataset --landsat L8 --sentinel2 S2 --out pairs --overwrite")
-    rsisr(folder, "train pairs --steps 300 --out run --resume", *sys.argv[2:])
+    steps = "" if any(word.startswith("--steps") for word in sys.argv[2:]) else "--steps 300"
+    rsisr(folder, f"train pairs {steps} --out run --resume", *sys.argv[2:])
     tuned = "--weights run/best.safetensors"
     rsisr(folder, f"evaluate pairs {tuned} --no-lpips --report report.html --overwrite")

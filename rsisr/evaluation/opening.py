@@ -144,16 +144,17 @@ def _tagged_source(tags: dict[str, str], result: Path, reference: Path) -> Path 
 
 def _open_reference(source: Source, given: Bands | None, wanted: list[Band]) -> Scene:
     """As Sentinel-2 where it is that, which settles its offset and clouds; or else as stored."""
-    path, bands = os.fspath(source), given or ("all" if {*wanted} - {*CORE_BANDS} else wanted)
+    path, bands = os.fspath(source), given or "all"
     if Path(path).is_dir() or ARCHIVE.search(path) or SENTINEL2_METADATA.search(path):
-        return open_sentinel2(source, bands or None)
+        return open_sentinel2(source, bands)
     raster = open_raster(source, given)
     names = [channel.name for channel in raster.pixels.channels]
     told = {name.band or _SENTINEL2_BANDS.get(name.number or 0) for name in names}
-    is_named = told >= {*CORE_BANDS} or told_instrument(names) is MSI
+    has_visible = {"B02", "B03", "B04"} <= {name.text for name in names}
+    is_named = has_visible or told >= {*CORE_BANDS} or told_instrument(names) is MSI
     is_whole_stack = raster.band_count == len(wanted) and wanted[:4] == [*CORE_BANDS]
     is_band_file = given is None and raster.band_count == 1 < len(wanted)
-    if not raster.band_names and is_whole_stack and given is None and bands == "all":
+    if not raster.band_names and is_whole_stack and given is None and len(wanted) > 4:
         bands = wanted
     is_sentinel2 = is_named or is_band_file or (is_whole_stack and not raster.band_names)
     if not (wanted and is_sentinel2) or RESULT_TAG in raster.tags:

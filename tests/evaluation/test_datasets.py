@@ -95,7 +95,9 @@ def test_swir_is_measured_one_step_up(tmp_path):
     seen = Sensor().observe(truth, random_for(0)).pixels
     error = cubic(seen, 3, (0.5, 0.5))[0, 4:, :] - truth[0, 4:, 12:-12, 12:-12]
     assert (found.files, found.pixels) == (1, (48 - 18) ** 2)
-    assert found.scores["cubic"]["rmse"] == pytest.approx(error.square().mean().item() ** 0.5, rel=0.1)
+    assert found.scores["cubic"]["rmse"] == pytest.approx(
+        error.square().mean().item() ** 0.5, rel=0.1
+    )
     assert list(found.scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
     assert found.rows()[0][-3:] == ["NBR", "NDMI", "MNDWI"]
 

@@ -117,6 +117,13 @@ def test_three_visible_bands_against_a_picture(result, write_fine, ground):
     assert found.scores["result"]["ndvi_error"] is None
 
 
+def test_a_reference_of_three_named_bands_needs_no_options(result, write_fine, ground):
+    visible = write_fine("visible.tif", ground.fine[2::-1], names=["B04", "B03", "B02"])
+    found = evaluate(result, visible)
+    assert gains(found)["result"] > 0.5
+    assert any(note.endswith(": nir.") for note in found.notes)
+
+
 def test_a_result_of_three_bands_gets_baselines_too(write_fine, sharpened, ground, tmp_path):
     source = write_raster(tmp_path / "input.tif", ground.pixels[:3])
     three = write_fine("three.tif", sharpened[:3]), write_fine("truth.tif", ground.fine[:3])
