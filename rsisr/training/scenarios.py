@@ -159,13 +159,13 @@ def _shift_between(image: Tensor, other: Tensor) -> Tensor:
     return shift
 
 
-def _recoloured(image: Tensor, draws: Draws) -> Tensor:
+def _recoloured(image: Tensor, draws: Draws, most: float = 0.3) -> Tensor:
     """A made-up date: each kind of ground, in each neighbourhood, gets a new colour and grain."""
     spread = image.std((2, 3), keepdim=True) + 1e-4
     kinds = torch.cat([(image - image.mean((2, 3), keepdim=True)) / spread, draws.field(6, 2)], 1)
     classes = torch.einsum("nkc,nchw->nkhw", draws.normal(6, 6), kinds).add(draws.normal(6, 1, 1))
     colours = draws.normal(4, 6) + draws.normal(1, 6)
-    change = torch.einsum("nck,nkhw->nchw", colours, classes.tanh()) * draws.uniform(0.03, 0.3)
+    change = torch.einsum("nck,nkhw->nchw", colours, classes.tanh()) * draws.uniform(0.03, most)
     texture = blurred((image - blurred(image)).abs())
     grain = draws.normal(1, draws.side, draws.side) * texture * draws.uniform(0.2, 0.8)
     return image + change * spread + grain
@@ -237,3 +237,32 @@ class FurtherSampler:
         image = simulate.one_step_up(torch.from_numpy(high), torch.from_numpy(swir)).numpy()
         pads = [(0, 0), *((0, max(0, self.side - size)) for size in image.shape[1:])]
         return torch.from_numpy(np.pad(image, pads, "reflect")) * self.dataset.manifest.unit
+
+
+class MixtureSampler:
+    """Made-up further bands at 10 m, for which there is far more ground than for SWIR."""
+
+    def __init__(self, dataset: Dataset, split: Split, patch_size: int) -> None:
+        self.patches = Sampler(dataset, patch_size, 2, split)
+
+    def draw(self, count: int, random: Generator) -> Scenario:
+        patches = self.patches
+        chosen = torch.multinomial(patches.weights, count, True, generator=random).tolist()
+        places = torch.rand(count, 5, generator=random).tolist()
+        crops = [
+            patches.crop(patches.items[i], ("high",), p)[0]
+            for i, p in zip(chosen, places, strict=True)
+        ]
+        core = torch.from_numpy(np.stack(crops, dtype=np.float32)) * patches.manifest.unit
+        draws = Draws(count, core.shape[-1], random)
+        # As in SWIR, some of their contrast is in no core band.
+        further = [
+            (_recoloured(core, draws, 0.5) * draws.uniform(bands=4) ** 2).sum(1, keepdim=True)
+            for _ in range(2)
+        ]
+        hidden = core[:, 3:].clone()
+        core[:, 3:] = hidden.lerp(
+            core[:, 1:2] * 2 + hidden * draws.uniform(0, 0.1), draws.chance(0.4)
+        )
+        truth = torch.cat([core, further[0], further[1].lerp(hidden, draws.uniform())], 1)
+        return Scenario(truth, *simulate.random_sensor(count, random).observe(truth, random))

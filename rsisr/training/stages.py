@@ -27,7 +27,7 @@ from rsisr.training.checkpoint import Parts
 from rsisr.training.optimizers import Learner
 from rsisr.training.ranks import Ranks
 from rsisr.training.run_folder import RunFolder
-from rsisr.training.scenarios import FurtherSampler, Scenario, SeriesSampler
+from rsisr.training.scenarios import FurtherSampler, MixtureSampler, Scenario, SeriesSampler
 
 # A batch costs several steps to prepare, so each is drawn this often, from a moving pool.
 _REUSE, _POOL = 4, 40
@@ -68,10 +68,13 @@ class StageTrainer:
         integers = device.type == "cpu" and onednn.has_integers()
         return copy.deepcopy(self.model).for_inference(device, torch.float32, integers)
 
-    def _samplers(self, dataset: Dataset, split: Split) -> list[SeriesSampler | FurtherSampler]:
+    def _samplers(
+        self, dataset: Dataset, split: Split
+    ) -> list[SeriesSampler | FurtherSampler | MixtureSampler]:
         size, stage = self.plan.patch_size, self.plan.stage
         if stage == "further":
-            return [FurtherSampler(dataset, split, size)]
+            swir = FurtherSampler(dataset, split, size)
+            return [swir, MixtureSampler(dataset, split, size)] if split == "train" else [swir]
         series = SeriesSampler(dataset, split, size)
         if stage == "uncertainty" and dataset.items(split, "swir"):
             return [series] * 4 + [FurtherSampler(dataset, split, size)]
