@@ -63,8 +63,8 @@ def read_dates(
     slots: dict[int, list[GuideWindow]] = {}
     lacking: dict[int, Values] = {}
     for guide in guides:
-        left = lacking.setdefault(guide.slot, np.ones((1, *box.shape), np.float32))
-        if not (left[0, valid] > 1e-3).any():
+        left = lacking.setdefault(guide.slot, valid[None].astype(np.float32))
+        if not (left > 1e-3).any():
             continue
         values, known = guide.raster.read(box.scaled(3))
         if not known.any():
@@ -75,7 +75,7 @@ def read_dates(
             clear &= ~(excess > _CLOUD_EXCESS).all(0)
         holes = valid & ~clear
         weight = left * _faded(holes, valid) if holes.any() else left.copy()
-        if not weight[0, valid].any():
+        if not weight.any():
             continue
         if not known.all():
             counts = _block_sums(known.view(np.uint8))

@@ -35,9 +35,9 @@ def test_a_result_is_a_cog_that_describes_itself(tmp_path):
     assert str(tmp_path) not in str(result.tags)
 
 
-def test_unnamed_bands_stay_unnamed_and_the_summary_says_so(tmp_path):
+def test_unnamed_bands_get_common_names_and_the_summary_says_so(tmp_path):
     result = upscaled(write_stack(tmp_path / "in.tif", names=None))
-    assert result.descriptions == (None,) * 4
+    assert result.descriptions == ("blue", "green", "red", "nir")
     assert "taken as blue, green, red, NIR" in result.result.notes["bands"]
 
 
