@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from rsisr.evaluation.evaluation import evaluate
     from rsisr.jobs.inspection import inspect
     from rsisr.jobs.request import Result
+    from rsisr.jobs.series.run import Series, series
     from rsisr.training.run import train
 
 __version__ = "0.1.0"
@@ -22,10 +23,12 @@ __all__ = [
     "ArrayResult",
     "Result",
     "RsisrError",
+    "Series",
     "UsageError",
     "build_dataset",
     "evaluate",
     "inspect",
+    "series",
     "train",
     "upscale",
     "upscale_all",
@@ -36,9 +39,11 @@ __all__ = [
 _MODULES = {
     "ArrayResult": "arrays",
     "Result": "jobs.request",
+    "Series": "jobs.series.run",
     "build_dataset": "dataset.build",
     "evaluate": "evaluation.evaluation",
     "inspect": "jobs.inspection",
+    "series": "jobs.series.run",
     "train": "training.run",
     "upscale": "api",
     "upscale_all": "api",

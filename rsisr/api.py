@@ -39,6 +39,7 @@ def upscale(
     uncertainty: Source | None = None,
     routes: Source | None = None,
     preview: Source | None = None,
+    stac_item: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     tile_size: int | None = None,
@@ -51,8 +52,9 @@ def upscale(
 ) -> Result:
     """Upscale one scene to a GeoTIFF, as `rsisr upscale SOURCE --out OUT` does.
 
-    `source` is an archive, folder, MTL, band file, stack, URL or open rasterio dataset. The
-    keywords are the command's options; `pan=False` is `--no-pan`. A failure is an `RsisrError`.
+    `source` is an archive, folder, MTL, band file, stack, STAC item, URL or open rasterio
+    dataset. The keywords are the command's options; `pan=False` is `--no-pan`. A failure is an
+    `RsisrError`.
     """
     task = Task(source, Path(out), Request.of(locals()))
     with closing(run_tasks([task], scheduler, progress)) as results:
@@ -88,6 +90,7 @@ def upscale_all(
     uncertainty: Source | None = None,
     routes: Source | None = None,
     preview: Source | None = None,
+    stac_item: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     tile_size: int | None = None,

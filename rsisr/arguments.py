@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, Union
 
 if TYPE_CHECKING:
+    from pystac import Item
     from rasterio.io import DatasetReaderBase
 
 Source = str | os.PathLike[str]  # a path or, where GDAL reads it, a URL
-Input = Union[Source, "DatasetReaderBase"]
+Input = Union[Source, "DatasetReaderBase", "Item"]
 BandList = Sequence[str | int] | str
 GridName = Literal["sentinel2", "native"]
 Units = Literal["input", "reflectance", "sentinel2"]

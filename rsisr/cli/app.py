@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rsisr import __version__
-from rsisr.cli import models, options, terminal, upscale
+from rsisr.cli import models, options, series, terminal, upscale
 from rsisr.errors import RsisrError, UsageError
 
 app = typer.Typer(
@@ -28,6 +28,13 @@ _add(
     "upscale scene.tar --out tile.tif",
     "upscale scene.tar --bands nir,swir2 --mgrs 33UUP --out burn.tif",
     "upscale downloads/ --aoi farm.geojson --mask-clouds --out-dir 10m",
+)
+_add(
+    series.series,
+    "Scenes",
+    "series https://planetarycomputer.microsoft.com/api/stac/v1 --aoi farm.geojson "
+    "--dates 2024-04-01/2024-09-30 --out-dir cube",
+    "series landsat/ sentinel2/ --bbox 11.5,48.1,11.6,48.2 --out-dir cube",
 )
 _add(upscale.inspect, "Scenes", "inspect scene.tar", "inspect stack.tif --bands 2,3,4,5 --json")
 _add(upscale.demo, "Scenes", "demo", "demo --model ngstgan --out-dir first-look")

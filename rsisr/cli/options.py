@@ -83,6 +83,19 @@ Scale = Annotated[
 Offset = Annotated[float | None, option(INPUT, "NUMBER", "See --scale.")]
 NoPan = Annotated[bool, flag(INPUT, "--no-pan", "Use no pan band.")]
 
+Dates = Annotated[
+    str | None, option(INPUT, "START/END", "Such as 2024-04-01/2024-09-30, or 2024. Default: all.")
+]
+MaxCloud = Annotated[
+    float | None, option(INPUT, "PERCENT", "The most cloud over the area itself. Default: 50.")
+]
+Collections = Annotated[
+    list[str] | None, option(INPUT, "ID", "Search this collection, not the known ones; repeatable.")
+]
+Assets = Annotated[
+    list[str] | None, option(INPUT, "BAND=KEY", "The asset that holds a band; repeatable.")
+]
+
 Model = Annotated[
     str | None, option(MODEL, "NAME", "See `rsisr models`. Default: fast.", choices=model_names)
 ]

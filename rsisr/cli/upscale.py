@@ -23,7 +23,7 @@ def upscale(
     context: Context,
     inputs: Annotated[
         list[str] | None,
-        Argument(metavar="INPUT", help="A .tar, folder, MTL, band file, stack or URL."),
+        Argument(metavar="INPUT", help="A .tar, folder, MTL, band file, stack, STAC item or URL."),
     ] = None,
     out: Annotated[
         str | None, option(FILES, "FILE", "The GeoTIFF to write.", "--out", "-o")
@@ -40,6 +40,9 @@ def upscale(
         str | None, option(FILES, "FILE", "Also write each band's expected error.")
     ] = None,
     routes: Annotated[str | None, option(FILES, "FILE", "Also write PCFI's class map.")] = None,
+    stac_item: Annotated[
+        bool, options.flag(FILES, "--stac-item", "Also write a STAC item beside the result.")
+    ] = False,
     co: options.CreationOptions = None,
     overwrite: options.Overwrite = False,
     from_list: options.FromList = None,

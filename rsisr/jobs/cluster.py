@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from rsisr.jobs.provenance import label
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Result
 from rsisr.jobs.weights import Weights
 from rsisr.readers import is_virtual
+from rsisr.readers.catalogue import is_stac
 
 # One scene's tiles fill a worker's cores or its GPU, however many threads Dask has given it.
 _turn = threading.Lock()
 
 
-def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Iterator[Result]:
-    """Dask gives a dead worker's scene to another, which resumes it from its finished tiles."""
+def connect(address: str) -> Any:
+    """A Dask client, to be closed by `with`."""
     try:
         import distributed
     except ImportError:
@@ -29,14 +31,19 @@ def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Ite
         ) from None
     dask: Any = distributed  # its functions have no annotations
     try:
-        client = dask.Client(address, set_as_default=False)
+        return dask.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise RsisrError(
             f"--scheduler {address}",
             f"cannot connect ({error})",
             "give the address that `dask scheduler` printed",
         ) from error
-    with client:
+
+
+def run_on_cluster(tasks: Sequence[Task], weights: Weights, address: str) -> Iterator[Result]:
+    """Dask gives a dead worker's scene to another, which resumes it from its finished tiles."""
+    with connect(address) as client:
+        dask: Any = import_module("distributed")
         places = {}
         for place, task in enumerate(tasks):
             work = _on_worker, _with_absolute_paths(task), weights
@@ -72,17 +79,17 @@ def _on_worker(task: Task, weights: Weights) -> Result:
 
 def _with_absolute_paths(task: Task) -> Task:
     """A worker has another working folder."""
-    if not isinstance(task.source, str | os.PathLike):
-        raise UsageError(
-            label(task.source), "an open dataset cannot go to a cluster", "give its path"
-        )
+    source = task.source
+    if isinstance(source, str | os.PathLike):
+        source = _absolute(os.fspath(source))
+    elif not is_stac(source):
+        raise UsageError(label(source), "an open dataset cannot go to a cluster", "give its path")
     files = task.request.files([*INPUT_FILES, *SIDE_OUTPUTS])
     absolute: dict[str, Any] = {name: _absolute(file) for name, file in files.items()}
     absolute["guide"] = [
         _absolute(os.fspath(g)) if isinstance(g, str | os.PathLike) else g
         for g in task.request.guides
     ]
-    source = _absolute(os.fspath(task.source))
     return Task(source, task.out.absolute(), replace(task.request, **absolute))
 
 

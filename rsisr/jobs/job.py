@@ -12,13 +12,14 @@ from rsisr.errors import InputError, ModelError, RsisrError, UsageError
 from rsisr.jobs import plan
 from rsisr.jobs.dates import choose_dates
 from rsisr.jobs.plan import Deliverable
-from rsisr.jobs.provenance import LAYER_TAG, PREVIEW, job_id, label, made_as, result_tags
+from rsisr.jobs.provenance import LAYER_TAG, PREVIEW, STAC_ITEM, job_id, label, made_as, result_tags
 from rsisr.jobs.request import SIDE_OUTPUTS, Request, Result
 from rsisr.jobs.weights import Weights
 from rsisr.readers import Scene
 from rsisr.writers.creation import parse_creation_options
 from rsisr.writers.publish import clear_leftovers
 from rsisr.writers.sinks import CogSink
+from rsisr.writers.stac import write_item
 
 if TYPE_CHECKING:
     from rsisr.engine import Report
@@ -159,6 +160,7 @@ class _Job:
         settings = replace(prepared.settings, area=deliverable.target.mask)
         # Finished blocks are taken up only by a run that would compute the very same ones.
         key, preview = repr((prepared.tags, model.device.type)), paths.pop(PREVIEW, None)
+        paths.pop(STAC_ITEM, None)
         with ExitStack() as writing:
             sinks = {
                 layer: CogSink(
@@ -183,6 +185,10 @@ class _Job:
                 sink.finish(tags)
         if preview:
             write_preview(preview, prepared, model, grid, self.id, request.overwrite)
+        if item := deliverable.paths.get(STAC_ITEM):  # also when only a layer was added
+            rasters = {k: v for k, v in deliverable.paths.items() if k not in (PREVIEW, STAC_ITEM)}
+            is_ours = made_as(item)[0] == self.id
+            write_item(item, rasters, self.scene.sensor, request.overwrite or is_ours)
         if self.report is not None:
             report += self.report
         self.report = report

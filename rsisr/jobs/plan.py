@@ -7,7 +7,7 @@ from pathlib import Path
 from rsisr.arguments import Input, Source, band_list
 from rsisr.errors import InputError, ModelError, OutputError, UsageError
 from rsisr.jobs.dates import check_guides, open_reference
-from rsisr.jobs.provenance import PREVIEW, label, made_as, public_name
+from rsisr.jobs.provenance import PREVIEW, STAC_ITEM, label, made_as, public_name
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.nets.recipe import Recipe
@@ -75,6 +75,12 @@ def check_scene(scene: Scene, request: Request, recipe: Recipe) -> None:
             "choose them with --bands",
         )
     check_pixel_size(scene, recipe)
+    if request.stac_item and not (scene.date and scene.grid.crs):
+        raise InputError(
+            scene.source,
+            f"has no {'CRS' if scene.date else 'date'}, which --stac-item needs",
+            "" if scene.date else "put the acquisition date in its name, as in scene_20200710.tif",
+        )
     if recipe.metres and not recipe.wrapper:
         require_units(scene, f"{recipe.name} takes only reflectance")
     if request.units != "input" and request.match is None:
@@ -137,6 +143,8 @@ def plan_deliverables(
     """One rule guards every file: never an input, and only with `overwrite` another job's."""
     inputs = [*scene.files, *request.files(INPUT_FILES).values(), *request.guide_files]
     names: dict[str, Source] = {IMAGE: out, **request.files(SIDE_OUTPUTS)}
+    if request.stac_item and out.name:
+        names[STAC_ITEM] = out.with_suffix(".json")
     deliverables = []
     for target in targets_of(scene, request, recipe):
         paths = {layer: _file_of(layer, name, target, inputs) for layer, name in names.items()}
@@ -168,7 +176,7 @@ def _file_of(layer: str, name: Source, target: Target, inputs: list[str]) -> Pat
     # Programs go by the suffix, so it must tell the truth.
     if layer == PREVIEW and path.suffix.lower() != ".png":
         raise UsageError(path, "the preview is a PNG", "end its name in .png")
-    if layer != PREVIEW and path.suffix.lower() not in (".tif", ".tiff"):
+    if layer not in (PREVIEW, STAC_ITEM) and path.suffix.lower() not in (".tif", ".tiff"):
         folder = ", or give a folder with --out-dir" if layer == IMAGE else ""
         raise UsageError(path, "would be a GeoTIFF file", f"end its name in .tif{folder}")
     return path

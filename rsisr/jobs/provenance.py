@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.weights import Weights
 from rsisr.nets.catalog import DEFAULT_MODEL, digest, shipped_weights
 from rsisr.readers import RESULT_TAG, Scene, file_name, is_virtual, result_tags_of, stamps_of
+from rsisr.writers.stac import job_of
 
 JOB_TAG, LAYER_TAG, SOURCE_TAG = "RSISR_JOB", "RSISR_LAYER", "RSISR_SOURCE"
-PREVIEW = "preview"
+PREVIEW, STAC_ITEM = "preview", "STAC item"
 
 # They change no pixel beyond rounding, or are covered by the weights' hash and the guides' stamps.
 _INCIDENTAL = {"model", "weights", "guide", *SIDE_OUTPUTS, "out_dir", "overwrite", "dry_run"} | {
-    "tile_size", "batch_size", "threads", "device"
+    "tile_size", "batch_size", "threads", "device", "stac_item"
 }  # fmt: skip
 
 
@@ -58,7 +60,14 @@ def result_tags(scene: Scene, weights: Weights, job: str) -> dict[str, str]:
 
 def label(source: Input) -> str:
     """A source as it may be printed."""
-    return redacted(str(source if isinstance(source, Path) else getattr(source, "name", source)))
+    return redacted(name_of(source))
+
+
+def name_of(source: Input) -> str:
+    """A path or URL, an open dataset's name, or a pystac item's id."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    return str(getattr(source, "name", None) or getattr(source, "id", source))
 
 
 def public_name(source: Input) -> str:
@@ -71,6 +80,8 @@ def made_as(path: Path) -> tuple[str | None, str | None]:
     """The job and the layer that a file names, if it is a whole file of ours."""
     if not path.is_file():
         return None, None
+    if path.suffix == ".json":
+        return job_of(path), STAC_ITEM
     tags = result_tags_of(path) if path.suffix.lower() != ".png" else _png_text(path)
     return (tags.get(JOB_TAG), tags.get(LAYER_TAG)) if tags else (None, None)
 

@@ -47,6 +47,7 @@ class Request:
     uncertainty: Source | None = None
     routes: Source | None = None
     preview: Source | None = None
+    stac_item: bool = False
     out_dir: Source | None = None
     overwrite: bool = False
     dry_run: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 from rsisr.arguments import Input
 from rsisr.errors import InputError, UsageError
 from rsisr.jobs.job import Task
-from rsisr.jobs.provenance import label
+from rsisr.jobs.provenance import label, name_of
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.readers import find_products, is_folder, source_stem
 from rsisr.readers.locations import is_virtual
@@ -37,7 +37,7 @@ def batch_tasks(sources: Iterable[Input], request: Request) -> list[Task]:
             )
     tasks = []
     for source in (product for given in sources for product in _products(given)):
-        stem = source_stem(getattr(source, "name", source))
+        stem = source_stem(name_of(source))
         own: dict[str, Any] = {option: folder / f"{stem}_{name}" for option, name in extras.items()}
         tasks.append(Task(source, folder / f"{stem}.tif", replace(request, **own)))
     if not isinstance(request.pan, bool) and len(tasks) > 1:

@@ -1,6 +1,7 @@
 """The products under a folder or in an archive, and the names their results take."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +12,12 @@ from rsisr.errors import InputError
 from rsisr.readers import gdal
 from rsisr.readers.archive import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
 from rsisr.readers.bandfiles import BandSet, band_file, gather, mtl_prefix
+from rsisr.readers.catalogue import is_stac
 from rsisr.readers.identity import Identity, identify
-from rsisr.readers.locations import is_folder, is_virtual, is_zarr
+from rsisr.readers.locations import gdal_path, is_folder, is_virtual, is_zarr
 from rsisr.readers.rasters import RasterFile
 from rsisr.readers.sensors import COLOURS, MSI, SENTINEL_2
+from rsisr.readers.stac import PAN, StacItem
 
 MAX_LISTED = 8
 
@@ -64,6 +67,8 @@ def source_stem(source: Source) -> str:
         return Path(os.path.normpath(entry.path)).name
     if ARCHIVE.search(entry.name):
         return ARCHIVE.sub("", entry.name)
+    if is_stac(entry.label):  # an id may hold dots
+        return re.sub(r"\.(geo)?json$", "", entry.name, flags=re.IGNORECASE)
     stem, band = Path(entry.name).stem, band_file(entry)
     if band and not band.is_foreign:
         product = band.prefix + band.trailer
@@ -82,6 +87,12 @@ def are_one_product(sources: Sequence[str]) -> bool:
 
 def stamps_of(source: Source) -> list[str]:
     """Lines that change whenever the content of a file, a folder or an address may have."""
+    if is_stac(source):
+        item = StacItem.read(source)
+        known = (
+            a for shown, a in item.assets.items() if a.name.band or shown in (item.quality, PAN)
+        )
+        return item.stamps() + gdal.stamps(gdal_path(asset.address()) for asset in known)
     entry = Entry.at(os.fspath(source))
     if is_folder(entry.label):
         root = Path(entry.path)

@@ -83,6 +83,8 @@ def open_dataset(path: str, label: str, part: str | None = None) -> DatasetReade
         drivers = ["VRT"] if path.lower().endswith(".vrt") else drivers + _LOCAL_ONLY
     order = _AS_STORED if part else {}
     try:
+        if is_remote(path) and not part:  # others must not wait for this server's answer
+            return DatasetReader(_utf8(path).decode(), driver=drivers, sharing=False)
         with _warning_filters, warnings.catch_warnings(action="ignore"), rasterio.Env(**order):
             return DatasetReader(_utf8(part or path).decode(), driver=drivers, sharing=False)
     except (RasterioError, CRSError, UnicodeError) as error:

@@ -15,6 +15,7 @@ from rsisr.readers.archive import ARCHIVE, Entry, list_archive, list_folder
 from rsisr.readers.assembly import Contents, landsat_scene
 from rsisr.readers.bandfiles import BandSet, band_file, found_beside, gather, set_around
 from rsisr.readers.bands import Bands, told_instrument
+from rsisr.readers.catalogue import is_stac
 from rsisr.readers.finding import only_product, products_in, products_under
 from rsisr.readers.identity import Identity, identify
 from rsisr.readers.locations import file_name, is_folder, is_virtual
@@ -22,6 +23,7 @@ from rsisr.readers.mtl import Mtl, parse_mtl
 from rsisr.readers.pixels import Channel, Pixels
 from rsisr.readers.scene import Layer, Scene
 from rsisr.readers.sensors import OLI
+from rsisr.readers.stac import StacItem
 from rsisr.readers.stack import open_stack
 
 
@@ -32,12 +34,14 @@ def open_scene(
     scale: float | None = None,
     offset: float | None = None,
 ) -> Scene:
-    """Landsat from an archive, folder, MTL, band file, stack or open dataset.
+    """Landsat from an archive, folder, MTL, band file, stack, STAC item or open dataset.
 
     `bands` is "all", or names and numbers: positions from 1 in a stack, band numbers in a product.
     `scale` and `offset` give reflectance = value × scale + offset, whatever the input says.
     """
-    if isinstance(source, str | os.PathLike):
+    if is_stac(source):
+        contents = StacItem.read(source).contents()
+    elif isinstance(source, str | os.PathLike):
         contents = replace(_find(os.fspath(source)), source=os.fspath(source))
     else:
         contents = _with_mtl_beside(open_stack(source))

@@ -82,8 +82,12 @@ class Pixels:
         self.grid, self.tags, self.count = first.grid, first.tags, len(channels)
         self.dtype = np.result_type(*(c.storage.dtypes[c.index - 1] for c in channels))
         self.nodatas = tuple(map(_nodata, channels))
-        self.paths = tuple(dict.fromkeys(path for c in channels for path in c.storage.paths))
         self.files = tuple(dict.fromkeys(filter(None, map(local_file, self.paths))))
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """As they are now, since an address may have been signed again."""
+        return tuple(dict.fromkeys(path for c in self.channels for path in c.storage.paths))
 
     def stamps(self) -> list[str]:
         """Those of the files, or a hash of what is in memory."""

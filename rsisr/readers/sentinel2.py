@@ -15,6 +15,7 @@ from rsisr.readers.archive import ARCHIVE, SENTINEL2_METADATA, Entry, list_archi
 from rsisr.readers.assembly import Contents, sentinel2_scene
 from rsisr.readers.bandfiles import BandSet, set_around
 from rsisr.readers.bands import Bands
+from rsisr.readers.catalogue import is_stac
 from rsisr.readers.finding import only_product, products_in, products_under
 from rsisr.readers.identity import identify, identify_tags, number
 from rsisr.readers.locations import file_name, is_folder, local_file
@@ -32,7 +33,7 @@ def open_sentinel2(
 
     `like` is a Landsat scene of the same ground, which tells whether a bright scene has the offset.
     """
-    if not isinstance(source, str | os.PathLike):
+    if is_stac(source) or not isinstance(source, str | os.PathLike):
         return sentinel2_scene(open_stack(source), bands, like)
     source = os.fspath(source)
     content, entries = _locate(source)

@@ -15,12 +15,14 @@ from rsisr.readers.archive import Entry, list_folder
 from rsisr.readers.assembly import Contents, plain_scene
 from rsisr.readers.bands import Bands, find_band
 from rsisr.readers.cube import variables
+from rsisr.readers.catalogue import is_stac
 from rsisr.readers.identity import identify, identify_tags
 from rsisr.readers.locations import file_name, is_virtual
 from rsisr.readers.pixels import Channel, Pixels, Zero
 from rsisr.readers.rasters import RasterFile, Storage
 from rsisr.readers.scene import Layer, Scene
 from rsisr.readers.sensors import BandName, parse_band
+from rsisr.readers.stac import StacItem
 from rsisr.readers.units import Units, fits, tagged_units
 
 _ENVI_DATA = ("", ".dat", ".img", ".bsq", ".bil", ".bip", ".bin", ".raw", ".envi")
@@ -49,12 +51,16 @@ def open_layer(source: Source | DatasetReaderBase) -> Layer:
 
 
 def only_layer(contents: Contents) -> Layer:
+    if contents.pan:  # of a STAC item
+        return contents.pan
     if (count := len(contents.channels)) != 1:
         raise InputError(contents.source, f"has {count} bands", "give a file that holds only one")
     return Layer(contents.source, lambda: Pixels(contents.channels))
 
 
 def open_stack(source: Source | Entry | DatasetReaderBase, need_crs: bool = True) -> Contents:
+    if is_stac(source):
+        return StacItem.read(source).contents()
     if isinstance(source, str | os.PathLike):
         source = Entry.at(os.fspath(source))
     if not isinstance(source, Entry):

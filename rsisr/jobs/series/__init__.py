@@ -1,0 +1,1 @@
+"""From a place and dates to a 10 m time series."""
