@@ -30,8 +30,8 @@ NAMES = "blue", "green", "red", "nir", "swir16", "swir22"
 
 
 def ground(side=SIDE, seed=0):
-    """Reflectance of six bands."""
-    core = landscape(side, side, seed)
+    """Reflectance of six bands, as sharp as Sentinel-2 sees it."""
+    core = ndimage.gaussian_filter(landscape(side, side, seed), (0, 0.6, 0.6))
     return np.concatenate([core, [0.5 * core[3] + core[2], 0.2 * core[3] + core[2]]])
 
 

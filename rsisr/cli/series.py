@@ -55,7 +55,8 @@ def series(
 
     It is a COG for each date, items.json for odc-stac, and a picture of NDVI.
     """
-    given = options.keywords(context) | {"bbox": options.number_list(bbox, "--bbox")}
+    given = options.keywords(context)
+    given["bbox"] = options.number_list(bbox, "--bbox")
     with terminal.progress(out_dir, "steps", quiet) as given["progress"]:
         made = rsisr.series(**given)
     for failure in made.failures:

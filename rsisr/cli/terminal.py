@@ -7,6 +7,7 @@ import logging
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -61,6 +62,8 @@ _LOG_LINES = _LogLines()
 
 def show_log(verbose: bool) -> None:
     """Our warnings always show. GDAL's are mostly harmless, so they wait for --verbose."""
+    # rasterio hides this one itself, but in a way that other threads undo.
+    warnings.filterwarnings("ignore", module="rasterio.features")
     levels = {
         "rsisr": logging.DEBUG if verbose else logging.WARNING,
         "py.warnings": logging.WARNING,

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rsisr.arguments import Input
 from rsisr.errors import GridError, InputError, redacted
 from rsisr.grids.grid import Grid
 from rsisr.grids.lattice import in_own_hemisphere, is_sentinel2_crs, sentinel2_lattice
@@ -73,7 +74,7 @@ def find_targets(
     recipe: Recipe,
     *,
     grid: str | None = None,
-    like: str | os.PathLike[str] | None = None,
+    like: Input | None = None,
     mgrs: str | None = None,
     area: "Area | None" = None,
 ) -> list[Target]:
@@ -109,7 +110,7 @@ def _whole_targets(
     scene: Scene,
     recipe: Recipe,
     grid: str | None,
-    like: str | os.PathLike[str] | None,
+    like: Input | None,
     mgrs: str | None,
 ) -> Iterator[Target]:
     if like is None and mgrs is None:

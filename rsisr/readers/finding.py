@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
-from rsisr.arguments import Source
+from rsisr.arguments import Input, Source
 from rsisr.errors import InputError
 from rsisr.readers import gdal
 from rsisr.readers.archive import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
@@ -85,7 +86,7 @@ def are_one_product(sources: Sequence[str]) -> bool:
     return len(stems) == 1 and any(band_file(Entry.at(source)) for source in sources)
 
 
-def stamps_of(source: Source) -> list[str]:
+def stamps_of(source: Input) -> list[str]:
     """Lines that change whenever the content of a file, a folder or an address may have."""
     if is_stac(source):
         item = StacItem.read(source)
@@ -93,7 +94,7 @@ def stamps_of(source: Source) -> list[str]:
             a for shown, a in item.assets.items() if a.name.band or shown in (item.quality, PAN)
         )
         return item.stamps() + gdal.stamps(gdal_path(asset.address()) for asset in known)
-    entry = Entry.at(os.fspath(source))
+    entry = Entry.at(os.fspath(cast(Source, source)))
     if is_folder(entry.label):
         root = Path(entry.path)
         below = (path.relative_to(root) for path in root.rglob("*") if path.is_dir())

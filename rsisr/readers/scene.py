@@ -111,6 +111,10 @@ class QualityLayer(Layer):
         valid &= values != self.scheme.fill
         return values * valid, valid
 
+    def on(self, grid: Grid) -> "QualityLayer":
+        """The same flags, served on another grid."""
+        return QualityLayer(self.source, lambda: self.pixels, self.scheme, grid)
+
     def cloud(self, box: Box) -> Mask:
         """Cloud, its dilated rim and cirrus."""
         return self._flagged(box, self.scheme.cloud)

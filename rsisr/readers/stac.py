@@ -74,7 +74,7 @@ class Asset:
 
         try:
             with _signing:
-                return planetary_computer.sign_url(self.href)
+                return str(planetary_computer.sign_url(self.href))
         except (OSError, ValueError) as error:
             cause = f"Planetary Computer did not sign it ({type(error).__name__})"
             raise FetchError(self.href, cause, "try again later") from error
@@ -169,7 +169,7 @@ class StacItem:
             mtl=parse_mtl(mtl.metadata(), mtl.label) if mtl else None,
             scaling=self.scaling,
             files=tuple(filter(None, files)),
-            pan=pan and Layer(pan.holder.label, partial(Pixels, [pan])),
+            pan=Layer(pan.holder.label, partial(Pixels, [pan])) if pan else None,
             pan_origin="the item's own" if pan else "none: the item has no pan band",
         )
 

@@ -14,8 +14,8 @@ from rsisr.errors import InputError
 from rsisr.readers.archive import Entry, list_folder
 from rsisr.readers.assembly import Contents, plain_scene
 from rsisr.readers.bands import Bands, find_band
-from rsisr.readers.cube import variables
 from rsisr.readers.catalogue import is_stac
+from rsisr.readers.cube import variables
 from rsisr.readers.identity import identify, identify_tags
 from rsisr.readers.locations import file_name, is_virtual
 from rsisr.readers.pixels import Channel, Pixels, Zero

@@ -24,7 +24,6 @@ from catalogues import (
     stac_api,
 )
 from products import CRS
-from rasterio.warp import transform_geom
 from running import read, rms
 from skimage.registration import phase_cross_correlation
 
@@ -78,9 +77,9 @@ def cube(place, tmp_path_factory):
             options = {"bands": "all", "uncertainty": True, "threads": 1, **BOX}
             made = rsisr.series(api, folder, dates="2020-06-01/2020-07-05", **options)
             requests = place.server.requests()[before:]
-            with pytest.raises(InputError, match="no Landsat or Sentinel-2 over .* in 2019"):
+            with pytest.raises(InputError, match=r"no Landsat or Sentinel-2 over .* in 2019"):
                 rsisr.series(api, folder.with_name("empty"), dates="2019", **BOX)
-            with pytest.raises(InputError, match="no collection hls; .*--collection"):
+            with pytest.raises(InputError, match=r"no collection hls; .*--collection"):
                 rsisr.series(api, folder.with_name("empty"), collection="hls", **BOX)
     assert not folder.with_name("empty").exists()
     return SimpleNamespace(folder=folder, made=made, options=options, requests=requests)
@@ -125,6 +124,8 @@ def test_cloud_is_judged_over_the_area_and_masked(cube):
     assert asked == {"SCL"}
     hidden = np.isnan(reflectance(cube.folder / "2020-06-15_landsat8.tif"))
     assert hidden[:, 32:58, 32:58].all() and 0.03 < hidden.mean() < 0.04
+    rim = (reflectance(cube.folder / "2020-06-15_landsat8.tif") - TRUTH[INNER])[:3, 27:63, 27:63]
+    assert np.nanmax(np.abs(rim)) < 0.03
 
 
 def test_nothing_is_fetched_twice(cube):
@@ -192,7 +193,7 @@ def test_a_busy_api_is_retried_and_then_reported(place, tmp_path, status):
 def test_folders_give_what_their_items_do_and_polygons_mask(cube, place, tmp_path):
     west, south, east, north = BOX["bbox"]
     ring = [[west, south], [east, south], [west, north], [west, south]]
-    aoi = transform_geom(CRS, "EPSG:4326", {"type": "Polygon", "coordinates": [ring]})
+    aoi = {"type": "Polygon", "coordinates": [ring], "crs": {"properties": {"name": CRS}}}
     made = rsisr.series(
         [place.root / item["id"] for item in place.items[:5]],
         tmp_path / "cube",

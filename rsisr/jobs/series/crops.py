@@ -29,7 +29,7 @@ from rsisr.grids.mapping import PixelMap
 from rsisr.grids.tiles import plan_tiles
 from rsisr.jobs.plan import require_units
 from rsisr.jobs.series.granules import LANDSAT, OpenGranule, Overpass
-from rsisr.readers import Layer, QualityLayer, Scene, open_scene, open_sentinel2
+from rsisr.readers import QualityLayer, Scene, open_scene, open_sentinel2
 from rsisr.readers.pixels import Pixels
 from rsisr.writers.cog import CogWriter
 from rsisr.writers.creation import CreationOptions
@@ -71,8 +71,7 @@ class Crop(msgspec.Struct, frozen=True):
         """With the core bands, and `bands` as those to write."""
         opener = open_scene if self.kind == LANDSAT else open_sentinel2
         scene = opener(self.folder(root), bands)
-        known = {"time": self.time, "level": self.level, "date": self.day}
-        return replace(scene, source=self.name, **known)  # type: ignore[arg-type]
+        return replace(scene, source=self.name, date=self.day, time=self.time, level=self.level)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def take_crop(
             first.sensor,
             overpass.day,
             first.identity.time,
-            {True: "surface", False: "top of atmosphere", None: None}[first.is_surface],  # type: ignore[arg-type]
+            {True: "surface", False: "top of atmosphere", None: None}[first.is_surface],
             tuple(each.granule.name for each in used),
             overpass.stamp,
             cloud,
@@ -176,9 +175,9 @@ def _write(scenes: Sequence[Scene], window: Grid, crop: Crop, root: Path) -> Non
 
     reflectance = {"dtype": "int16", "nodata": NODATA, "scales": [UNIT], "offsets": [0.0]}
     for band in first.row_bands:
-        layers = [_Reflectance(scene, band) for scene in scenes if band in scene.row_bands]
+        layers = [_Clear(_Reflectance(s, band), s.qa) for s in scenes if band in s.row_bands]
         write(band, layers[0].grid, partial(_stored_reflectance, layers, band), reflectance)
-    if pans := [scene.pan for scene in scenes if scene.pan]:
+    if pans := [_Clear(scene.pan, scene.qa) for scene in scenes if scene.pan]:
         # Rows of one overpass share their calibration.
         spec = {"dtype": "float32", "nodata": 0.0}
         write("B8", pans[0].grid, lambda grid, box: _blend(pans, grid, box)[0], spec)
@@ -211,6 +210,19 @@ class _Reflectance:
         return (values[self._row] * (self._scale / UNIT) + self._offset / UNIT) * valid, valid
 
 
+class _Clear:
+    """A band with cloud and shadow as nodata, so that no filter carries them into clear ground."""
+
+    def __init__(self, band: Raster, qa: QualityLayer | None) -> None:
+        self.grid, self._band, self._qa = band.grid, band, qa and qa.on(band.grid)
+
+    def read(self, box: Box) -> tuple[Values, Mask]:
+        values, valid = self._band.read(box)
+        if self._qa:
+            valid = valid & ~self._qa.unusable(box)
+        return values * valid, valid
+
+
 def _stored_reflectance(layers: Sequence[Raster], band: Band, grid: Grid, box: Box) -> Values:
     values, valid = _blend(layers, grid, box)
     values = np.rint(values).clip(NODATA + 1, -NODATA - 1)
@@ -219,7 +231,7 @@ def _stored_reflectance(layers: Sequence[Raster], band: Band, grid: Grid, box: B
     return np.where(valid, values, NODATA)
 
 
-def _blend(layers: Sequence[Raster | Layer], grid: Grid, box: Box) -> tuple[Values, Mask]:
+def _blend(layers: Sequence[Raster], grid: Grid, box: Box) -> tuple[Values, Mask]:
     """Where granules overlap, each fades out toward its own edge."""
     if len(layers) == 1:
         values, valid = _regridded(layers[0], grid).read(box)
@@ -242,7 +254,7 @@ def _worst_codes(layers: Sequence[QualityLayer], grid: Grid, box: Box) -> Values
     """The first granule's flags, but cloud wherever any has it."""
     merged, known = np.full(box.shape, layers[0].nodata, np.float32), np.zeros(box.shape, bool)
     for layer in layers:
-        here = QualityLayer(layer.source, partial(getattr, layer, "pixels"), layer.scheme, grid)
+        here = layer.on(grid)
         codes, valid = here.read(box)
         taken = valid & (~known | here.unusable(box)) if known.any() else valid
         merged[taken], known = codes[taken], known | valid

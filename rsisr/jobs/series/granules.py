@@ -99,7 +99,7 @@ class OpenGranule:
         item = self.granule.source
         if not isinstance(item, StacItem):
             qa = self.scene().qa
-            return qa and QualityLayer(qa.source, lambda: qa.pixels, qa.scheme, grid)
+            return qa and qa.on(grid)
         if item.quality is None:
             return None
         self._fetch(item, [item.quality])
@@ -110,7 +110,7 @@ class OpenGranule:
         return self._scene
 
     def _open(self) -> Scene:
-        item, bands = self.granule.source, self._bands or ["all"]
+        item, bands = self.granule.source, [*map(str, self._bands or ["all"])]
         is_landsat = self.granule.kind == LANDSAT
         if not isinstance(item, StacItem):
             return (open_scene if is_landsat else open_sentinel2)(item, bands)
@@ -238,7 +238,7 @@ def _from_product(source: str, named: Identity) -> Granule:
             SENTINEL_2 if is_sentinel2 else None,
             scene.date,
             place=tile[1] if tile else None,
-            clock=scene.time and scene.time.time(),
+            clock=scene.time.time() if scene.time else None,
         )
         return Granule(
             source,

@@ -19,7 +19,7 @@ _NEGLIGIBLE_METRES = 0.5  # less is not worth resampling Sentinel-2 for
 
 
 def choose_reference(dates: Sequence[Crop]) -> Crop:
-    """Sentinel-2 if there is any; the clearest, and of those the one in the middle of the series."""
+    """Sentinel-2 if there is any: of the clearest dates, the one in the middle."""
     finest = [crop for crop in dates if crop.kind == SENTINEL2] or dates
     clearest = [crop for crop in finest if crop.clear > max(c.clear for c in finest) - 1]
     return clearest[len(clearest) // 2]
@@ -77,7 +77,7 @@ def fit_gains(cube: Cube) -> Gains | None:
     if anchors is None:
         return None
     # A gain and its offset err together, so it is two points of each line that are compared.
-    gains, offsets = np.moveaxis(lines, -1, 0)[:, :, None]
+    gains, offsets = np.moveaxis(np.array(lines), -1, 0)[:, :, None]
     dark, bright = np.median(gains * anchors + offsets, axis=0)
     gain = (bright - dark) / (anchors[1] - anchors[0])
     fitted = zip(

@@ -20,7 +20,10 @@ from rsisr.writers.sinks import IMAGE
 
 _THUMBNAILS, _SIDE = 8, 256
 _MOSTLY_CLEAR = 80  # percent of the area
-_STYLES = {SENTINEL2: ("Sentinel-2", "#0072b2", "o"), LANDSAT: ("Landsat at 10 m", "#d55e00", "D")}
+_STYLES = {
+    SENTINEL2: ("Sentinel-2", "#0072b2", "o", 8),
+    LANDSAT: ("Landsat at 10 m", "#d55e00", "D", 5),
+}
 
 
 def draw_series(path: Path, cube: Cube, dates: Sequence[Crop], job: str) -> None:
@@ -31,11 +34,11 @@ def draw_series(path: Path, cube: Cube, dates: Sequence[Crop], job: str) -> None
     days = np.array([crop.day for crop in dates], "datetime64[D]")
     is_clear = np.array([crop.clear >= _MOSTLY_CLEAR for crop in dates])
     figure = Figure((11, 5.6), dpi=100)
-    axes = figure.add_axes((0.065, 0.4, 0.92, 0.53))
+    axes = figure.add_axes((0.065, 0.38, 0.92, 0.52))
     low, middle, high = points[is_clear].T
     axes.fill_between(days[is_clear], low, high, color="0.92", label="middle half of the pixels")
     axes.plot(days[is_clear], middle, color="0.6", linewidth=1)
-    for kind, (label, colour, marker) in _STYLES.items():
+    for kind, (label, colour, marker, size) in _STYLES.items():
         own = np.array([crop.kind == kind for crop in dates])
         for chosen, fill, name in (
             (is_clear, colour, label),
@@ -43,14 +46,13 @@ def draw_series(path: Path, cube: Cube, dates: Sequence[Crop], job: str) -> None
         ):
             if (shown := own & chosen).any():
                 style: dict[str, Any] = {"color": colour, "markerfacecolor": fill, "label": name}
-                axes.plot(days[shown], points[shown, 1], marker, **style)
-    axes.set_title(
-        f"Median {'NDVI' if has_ndvi else f'{bands[0]} reflectance'} of the area", loc="left"
-    )
+                axes.plot(days[shown], points[shown, 1], marker, markersize=size, **style)
+    quantity = "NDVI" if has_ndvi else f"{bands[0]} reflectance"
+    figure.suptitle(f"Median {quantity} of the area", x=0.065, ha="left")
     locator = AutoDateLocator(minticks=3)  # type: ignore[no-untyped-call]
     axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=9)
+    figure.legend(frameon=False, fontsize=9, ncols=5, loc=(0.06, 0.905))
     _add_thumbnails(figure, cube, dates)
     with published(path, overwrite=True) as partial:
         figure.savefig(partial, metadata={JOB_TAG: job, LAYER_TAG: "picture"})
@@ -77,7 +79,7 @@ def _quartiles(values: Any, bands: Sequence[Band], has_ndvi: bool) -> Any:
 def _add_thumbnails(figure: Figure, cube: Cube, dates: Sequence[Crop]) -> None:
     """From each stretch of the series its clearest date, by turns of each sensor; one stretch."""
     bands = cube.record.options.bands
-    colours = [band for band in (Band.RED, Band.GREEN, Band.BLUE) if band in bands]
+    colours: list[Band] = [band for band in (Band.RED, Band.GREEN, Band.BLUE) if band in bands]
     ordered = [band for band in reversed(Band) if band in bands]
     colours = (
         colours if len(colours) == 3 else [ordered[0], ordered[len(ordered) // 2], ordered[-1]]

@@ -113,10 +113,11 @@ class Query:
         )
 
     def nothing_found(self) -> InputError:
-        when = f" in {'/'.join(str(day or '..') for day in parse_period(self.dates))}"
+        period = "/".join(str(day or "..") for day in parse_period(self.dates))
+        when = f" in {period}" if self.dates else ""
         return InputError(
             ", ".join(map(label, self.sources)),
-            f"has no Landsat or Sentinel-2 over {self.site.area.describe()}{when * bool(self.dates)}",
+            f"has no Landsat or Sentinel-2 over {self.site.area.describe()}{when}",
             "check the area and the dates",
         )
 
@@ -381,7 +382,8 @@ class _Run:
             return self._summary()
         jobs = repr([item.properties[stac.JOB] for item in described]).encode()
         job = record.options.id + hashlib.sha256(jobs).hexdigest()[:20]
-        stac.write_items(items, described, job)
+        # odc-stac learns the names of bands from the first item alone.
+        stac.write_items(items, sorted(described, key=lambda item: -len(item.assets)), job)
         if made_as(picture)[0] != job:
             from rsisr.jobs.series.picture import draw_series
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from rsisr import engine
-from rsisr.align.sample import Clear
 from rsisr.align.shift import moved
 from rsisr.arguments import OnProgress
 from rsisr.bands import Band
@@ -97,7 +96,7 @@ def prepare_date(
     prepared.settings = replace(
         prepared.settings,
         position=shift and moved(prepared.scene.grid, *shift),
-        encoding=_encoding(cube, scene, gains and gains.lines),
+        encoding=_encoding(cube, scene, gains.lines if gains else None),
     )
     if gains:
         lines = [gains.lines[band] for band in cube.record.options.bands]
@@ -126,7 +125,7 @@ def _place(
 ) -> None:
     """Sentinel-2 on the cube's grid. Where they are the same pixels, nothing is interpolated."""
     grid, boxes = moved(site.grid, -shift[0], -shift[1]), plan_tiles(site.grid, PIECE, 1)
-    core, *further = (Regridded(part, grid) for part in (Clear(scene), *scene.further.values()))
+    core, *further = (Regridded(part, grid) for part in scene.parts)
     pending = sink.begin(BandLayer(scene, encoding).spec(site.grid), boxes)
     with own_settings():
         for done, index in enumerate(pending):
