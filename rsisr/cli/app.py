@@ -32,9 +32,8 @@ _add(
 _add(
     series.series,
     "Scenes",
-    "series https://planetarycomputer.microsoft.com/api/stac/v1 --aoi farm.geojson "
-    "--dates 2024-04-01/2024-09-30 --out-dir cube",
-    "series landsat/ sentinel2/ --bbox 11.5,48.1,11.6,48.2 --out-dir cube",
+    "series $STAC_API --aoi farm.geojson --dates 2024-04/2024-09 --out-dir cube",
+    "series landsat/ sentinel2/ --bbox 11,48,11.1,48.1 --out-dir cube",
 )
 _add(upscale.inspect, "Scenes", "inspect scene.tar", "inspect stack.tif --bands 2,3,4,5 --json")
 _add(upscale.demo, "Scenes", "demo", "demo --model ngstgan --out-dir first-look")
@@ -44,6 +43,7 @@ _add(
     "Models",
     "build-dataset --landsat landsat/ --sentinel2 sentinel2/ --out pairs",
     "build-dataset --sentinel2 sentinel2/ --out simulated",
+    "build-dataset $STAC_API --aoi region.geojson --dates 2024 --out pairs",
 )
 _add(models.train, "Models", "train pairs --out run --steps 2000", "train pairs --out run --resume")
 _add(
@@ -52,6 +52,7 @@ _add(
     "evaluate pairs --model fast --weights run/best.safetensors",
     "evaluate tile.tif --reference sentinel2.SAFE --report report.html",
     "evaluate scene.tar --against-pan",
+    "evaluate cube",
 )
 
 

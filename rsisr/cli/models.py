@@ -49,6 +49,17 @@ def _row(model: dict[str, Any]) -> list[str]:
 def build_dataset(
     context: Context,
     out: Annotated[str, option(FILES, "DIR", "The dataset's folder.", "--out", "-o")],
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="SOURCE", help="A STAC API, a catalogue or a folder, as for series."),
+    ] = None,
+    bbox: options.Bbox = None,
+    bbox_crs: options.BboxCrs = None,
+    aoi: Annotated[str | None, option(options.GRID, "FILE", "The box around this GeoJSON.")] = None,
+    dates: options.Dates = None,
+    max_cloud: options.MaxCloud = None,
+    collection: options.Collections = None,
+    asset: options.Assets = None,
     overwrite: Annotated[
         bool, flag(FILES, "--overwrite", "Replace a dataset of other inputs or options.")
     ] = False,
@@ -89,8 +100,10 @@ def build_dataset(
 
     Run the same command again to resume.
     """
+    given = options.keywords(context)
+    given["bbox"] = options.number_list(bbox, "--bbox")
     with terminal.progress(out, "patches", quiet) as progress:
-        summary = rsisr.build_dataset(**options.keywords(context), progress=progress)
+        summary = rsisr.build_dataset(**given, progress=progress)
     for warning in summary.warnings:
         terminal.complain(f"warning: {warning}")
     if as_json:
@@ -188,7 +201,7 @@ def train(
 def evaluate(
     context: Context,
     subject: Annotated[
-        str, Argument(metavar="SUBJECT", help="A dataset's folder, a result, or a Landsat scene.")
+        str, Argument(metavar="SUBJECT", help="A dataset, a series, a result, or a Landsat scene.")
     ],
     compared: Annotated[str | None, Argument(metavar="REFERENCE", help="As --reference.")] = None,
     reference: Annotated[

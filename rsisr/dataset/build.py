@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from rsisr.arguments import BandList, OnProgress, Source, band_list, no_progress
 from rsisr.dataset import inventory
 from rsisr.dataset.browse import INDEX, SHEET, IndexEntry, contact_sheet, geojson_index
+from rsisr.dataset.fetching import fetch_folders
 from rsisr.dataset.pairs import find_pairs, pair_job
 from rsisr.dataset.patches import REFLECTANCE_UNIT, Cause, CutJob, Cuttings, PairReport, Summary
 from rsisr.dataset.pieces import piece_jobs
@@ -20,6 +21,7 @@ from rsisr.dataset.splits import name_places, split_by_ground, split_by_group
 from rsisr.dataset.store import SPLITS, Dataset, Kind, Manifest, Split
 from rsisr.dataset.writer import DatasetWriter
 from rsisr.errors import InputError, UsageError
+from rsisr.jobs.series.query import MAX_CLOUD, Dates, Query
 from rsisr.nets.hardware import own_settings, usable_cores
 
 IMAGE_SCALES = (2, 3, 4, 8)
@@ -36,6 +38,14 @@ _DESCRIPTIONS: dict[Kind, str] = {
 def build_dataset(
     out: Source,
     *,
+    sources: Source | Sequence[Source] = (),
+    bbox: Sequence[float] | None = None,
+    bbox_crs: str | None = None,
+    aoi: Source | None = None,
+    dates: Dates | None = None,
+    max_cloud: float = MAX_CLOUD,
+    collection: str | Sequence[str] = (),
+    asset: str | Sequence[str] = (),
     landsat: Source | None = None,
     sentinel2: Source | None = None,
     images: Source | None = None,
@@ -48,13 +58,22 @@ def build_dataset(
     threads: int | None = None,
     progress: OnProgress = no_progress,
 ) -> Summary:
-    """Give `landsat` and `sentinel2`, `sentinel2` alone, or `images` and `scale`.
+    """Give `landsat` and `sentinel2`, `sentinel2` alone, `images` and `scale`, or `sources`.
 
+    `sources`, with an area and dates, are those of `rsisr.series`.
     `bands` are those of Landsat or, without it, of Sentinel-2; by default all that they have.
     The same call resumes a build that was stopped.
     """
     out, warnings = Path(out), list[str]()
     _check_numbers(max_days, patch_size, seed, threads)
+    if sources and not (landsat or sentinel2 or images):
+        query = Query.of(locals())
+        landsat, sentinel2 = fetch_folders(query, out, max_days, warnings.append, progress)
+    elif sources or bbox or bbox_crs or aoi or dates or collection or asset:
+        cause = (
+            "an area and dates go with a SOURCE, and not with --landsat, --sentinel2 or --images"
+        )
+        raise UsageError(None, cause, "name the folders or the catalogue without an option")
     chosen = band_list(bands) or "all"
     kind: Kind
     if images is not None and landsat is None and sentinel2 is None:
@@ -62,29 +81,29 @@ def build_dataset(
             raise UsageError(None, "--images needs --scale 2, 3, 4 or 8")
         if bands is not None:
             raise UsageError("--bands", "has no meaning with --images", "leave it out")
-        sources = inventory.list_images(Path(images), out, warnings.append)
-        kind, jobs = "images", piece_jobs("images", Path(images), sources, scale)
+        listings = inventory.list_images(Path(images), out, warnings.append)
+        kind, jobs = "images", piece_jobs("images", Path(images), listings, scale)
     elif images is None and sentinel2 is not None:
         if scale not in (None, SCALE):
             raise UsageError(
                 None, f"--scale {scale} needs --images", "Landsat to Sentinel-2 is always 3"
             )
         scale, own_bands = SCALE, chosen if landsat is None else "all"
-        sources = inventory.list_sentinel2(Path(sentinel2), own_bands, warnings.append)
+        listings = inventory.list_sentinel2(Path(sentinel2), own_bands, warnings.append)
         if landsat is None:
-            kind, jobs = "simulated", piece_jobs("simulated", Path(sentinel2), sources, scale)
+            kind, jobs = "simulated", piece_jobs("simulated", Path(sentinel2), listings, scale)
         else:
             landsats = inventory.list_landsat(Path(landsat), chosen, warnings.append)
             warnings += [
                 f"{source.path}: has no date, so --max-days does not apply; add one to its name"
-                for source in landsats + sources
+                for source in landsats + listings
                 if not source.date
             ]
-            pairs = find_pairs(landsats, sources, max_days, patch_size)
+            pairs = find_pairs(landsats, listings, max_days, patch_size)
             kind, jobs = "pairs", [pair_job(pair, patch_size) for pair in pairs]
     else:
         raise UsageError(
-            None, "give --landsat with --sentinel2, --sentinel2 alone, or --images alone"
+            None, "give --landsat with --sentinel2, --sentinel2 alone, --images alone, or a SOURCE"
         )
 
     writer = DatasetWriter(out, jobs, seed)
@@ -96,10 +115,10 @@ def build_dataset(
             raise InputError(out, *_why_too_few(summary, failures, patch_size))
         unit = REFLECTANCE_UNIT
         if kind == "images":
-            unit = 1 / (255 if sources[0].is_bytes else max(p.largest for p in all_cuttings) or 1)
+            unit = 1 / (255 if listings[0].is_bytes else max(p.largest for p in all_cuttings) or 1)
         kept = [entry for group in entries for entry in group]
         items = [entry.item for entry in kept]
-        manifest = Manifest(kind, sources[0].bands, scale, unit, _DESCRIPTIONS[kind], items)
+        manifest = Manifest(kind, listings[0].bands, scale, unit, _DESCRIPTIONS[kind], items)
         if kind != "images":
             places = name_places(Dataset(out, manifest), [entry.outline for entry in kept])
             items = [replace(item, place=place) for item, place in zip(items, places, strict=True)]

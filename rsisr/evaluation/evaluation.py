@@ -15,9 +15,11 @@ from rsisr.evaluation.methods import Loader
 from rsisr.evaluation.on_dataset import dataset_trials
 from rsisr.evaluation.on_pan import pan_trial
 from rsisr.evaluation.on_reference import reference_trials
+from rsisr.evaluation.on_series import series_trial
 from rsisr.evaluation.opening import open_comparison
 from rsisr.evaluation.results import Evaluation, Form
 from rsisr.evaluation.scoring import score
+from rsisr.jobs.series.cube import RECORD
 from rsisr.nets.hardware import choose_device, own_settings, usable_cores
 from rsisr.readers import open_layer, open_scene
 from rsisr.writers.publish import published
@@ -29,6 +31,7 @@ _FORMS: dict[Form, tuple[str, set[str]]] = {
         {"--reference", "--input", "--bands", "--reference-bands", "--input-bands"},
     ),
     "pan": ("with --against-pan", {"--model", "--weights", "--pan", "--bands"}),
+    "series": ("on a series", {"--model", "--weights"}),
 }
 
 
@@ -51,9 +54,11 @@ def evaluate(
     device: str = "auto",
     threads: int | None = None,
 ) -> Evaluation:
-    """Score models on a dataset, a result against a reference, or models against a scene's pan."""
+    """Score models on a dataset, a series or a scene's pan, or a result against a reference."""
     bands, reference_bands, input_bands = map(band_list, (bands, reference_bands, input_bands))
     form: Form = "pan" if against_pan else "dataset" if reference is None else "reference"
+    if form == "dataset" and (Path(subject) / RECORD).exists():
+        form = "series"
     is_dataset = (Path(subject) / MANIFEST).exists()
     if form == "dataset" and Path(subject).exists() and not is_dataset:
         raise UsageError(
@@ -93,6 +98,8 @@ def evaluate(
             trials = dataset_trials(
                 Path(subject), chosen_split, loader.named(models, files), loader
             )
+        elif form == "series":
+            trials = {"": series_trial(Path(subject), models, files, loader)}
         elif reference is not None:
             comparison = open_comparison(
                 closing, subject, reference, input, bands, reference_bands, input_bands

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-Form = Literal["dataset", "reference", "pan"]
+Form = Literal["dataset", "reference", "pan", "series"]
 Scores = dict[str, float | None]
 
 CUBIC = "cubic"

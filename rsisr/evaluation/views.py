@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from rsisr.bands import CORE_BANDS, Band
+from rsisr.engine import Guide
 from rsisr.evaluation.methods import Method
 from rsisr.evaluation.scoring import Window
 from rsisr.grids.arrays import Floats, Mask, Raster, Values
@@ -123,14 +124,18 @@ def scene_of(values: Values | Raster, grid: Grid, bands: Sequence[Band] | int) -
 class Upscaled:
     """A method's result, computed where it is read."""
 
-    def __init__(self, scene: Scene, method: Method) -> None:
+    def __init__(self, scene: Scene, method: Method, offered: Mapping[str, Guide] = {}) -> None:
         self.scene, self.method, self.grid = scene, method, method.grid_for(scene)
+        self._offered = offered
         self._last: tuple[Box, Values] | None = None
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         if self._last is None or self._last[0] & box != box:
             held = box.padded(_SLACK)
-            self._last = held, self.method.upscale(self.scene, grid=self.grid.cropped(held))
+            self._last = (
+                held,
+                self.method.upscale(self.scene, self._offered, self.grid.cropped(held)),
+            )
         values = self._last[1][:, *box.within(self._last[0])]
         valid = np.asarray(np.isfinite(values).all(0))
         return np.where(valid, values, 0), valid

@@ -323,3 +323,32 @@ def test_periods():
     assert parse_period("2024-02") == (day(2024, 2, 1), day(2024, 2, 29))
     assert parse_period("2023/2024") == (day(2023, 1, 1), day(2024, 12, 31))
     assert parse_period((day(2024, 4, 1), None)) == (day(2024, 4, 1), None)
+
+
+def test_a_date_is_scored_without_the_sentinel2_that_it_is_scored_against(cube, tmp_path):
+    report = tmp_path / "report.html"
+    found = rsisr.evaluate(cube.folder, lpips=False, threads=1, report=report)
+    gains = {method: scores["gain_db"] for method, scores in found.scores.items()}
+    assert gains["fast + guides"] > gains["fast"] + 3 > gains["cubic"] + 3
+    assert list(found.file_gains) == [NAMES[1]] and "fast + guides" in report.read_text()
+    # With that date as its only guide, nothing is left to guide it.
+    items = [
+        landsat_item(tmp_path, "2020-06-15", TRUTH),
+        sentinel2_item(tmp_path, "2020-06-17", TRUTH),
+    ]
+    rsisr.series(save(tmp_path / "in.json", items), tmp_path / "cube", **QUICK)
+    scores = rsisr.evaluate(tmp_path / "cube", lpips=False, threads=1).scores
+    assert scores["bicubic + guides"] == scores["cubic"]
+
+
+def test_a_dataset_comes_from_the_same_sources_area_and_dates(place, tmp_path):
+    west, north = TRANSFORM.c + 40, TRANSFORM.f - 40
+    source, out = save(tmp_path / "in.json", place.served), tmp_path / "pairs"
+    options = {"bbox": [west, north - 2800, west + 2800, north], "bbox_crs": CRS, "threads": 1}
+    options |= {"sources": source, "dates": "2020-06", "max_days": 3, "patch_size": 16}
+    summary = rsisr.build_dataset(out, **options)
+    assert [pair.days_apart for pair in summary.pairs] == [0] and summary.parts["swir"] > 10
+    assert summary.pairs[0].shift_m == pytest.approx((-7, 4), abs=0.5)
+    before = len(place.server.requests())
+    assert rsisr.build_dataset(out, **options).patches == summary.patches
+    assert len(place.server.requests()) == before

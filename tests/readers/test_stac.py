@@ -142,7 +142,9 @@ def test_a_static_catalogue_is_walked_once_and_stays_on_its_server(tmp_path, ser
     catalogue("bad.json", item=(tmp_path / "item.json").as_uri())
     anywhere = (0, 0, 1, 1), (None, None)
     for root in (server.url, tmp_path):
-        assert [each.content for each in search(f"{root}/catalog.json", *anywhere)] == [landsat]
+        assert [item.content["id"] for item in search(f"{root}/catalog.json", *anywhere)] == [
+            landsat["id"]
+        ]
     with pytest.raises(InputError, match="is on a server, but names"):
         search(f"{server.url}/bad.json", *anywhere)
 

@@ -59,7 +59,7 @@ class Crop(msgspec.Struct, frozen=True):
     stamp: str  # of the granules that were on offer
     cloud: float | None  # percent of the part of the area that it covers; None without a QA band
     clear: float  # percent of the whole area
-    is_kept: bool = False  # whether its files were written
+    is_kept: bool = False  # whether it was clear enough for its files to be written
 
     def folder(self, root: Path) -> Path:
         return root / self.kind / self.name
@@ -80,10 +80,13 @@ class Site:
 
     area: Area
     grid: Grid  # the Sentinel-2 lattice around it
+    has_margin: bool = True
 
     @property
     def window(self) -> Grid:
         """What is read of each scene."""
+        if not self.has_margin:
+            return self.grid
         spare = (_LEAST_SIDE_METRES - 10 * min(self.grid.box.shape)) / 2
         return self.grid.cropped(self.grid.box.padded(math.ceil(max(spare, _MARGIN_METRES) / 10)))
 
@@ -116,9 +119,10 @@ def take_crop(
             cloud,
             clear,
         )
-        if root is None or not crop.passes(max_cloud):
+        if not crop.passes(max_cloud):
             return crop
-        _write([each.scene() for each in used], site.window, crop, root)
+        if root is not None:
+            _write([each.scene() for each in used], site.window, crop, root)
         return msgspec.structs.replace(crop, is_kept=True)
 
 

@@ -110,7 +110,7 @@ class OpenGranule:
         return self._scene
 
     def _open(self) -> Scene:
-        item, bands = self.granule.source, [*map(str, self._bands or ["all"])]
+        item, bands = self.granule.source, [*map(str, self._bands or ())] or ["all"]
         is_landsat = self.granule.kind == LANDSAT
         if not isinstance(item, StacItem):
             return (open_scene if is_landsat else open_sentinel2)(item, bands)

@@ -4,43 +4,34 @@ import datetime
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
-import msgspec
 import numpy as np
 
 from rsisr.arguments import BandList, OnProgress, Source, band_list, no_progress
 from rsisr.bands import CORE_BANDS, Band
 from rsisr.errors import InputError, RsisrError, UsageError
 from rsisr.jobs.cluster import connect
-from rsisr.jobs.job import FATAL
 from rsisr.jobs.provenance import label, made_as
 from rsisr.jobs.request import Request
-from rsisr.jobs.series.crops import Crop, Site, lacks_files, take_crop
-from rsisr.jobs.series.cube import ITEMS, PICTURE, Cube, Options, site_of
-from rsisr.jobs.series.granules import LANDSAT, SENTINEL2, Overpass, find_overpasses, parse_period
-from rsisr.jobs.targets import read_area
+from rsisr.jobs.series.crops import Crop, lacks_files
+from rsisr.jobs.series.cube import ITEMS, PICTURE, Cube, Options
+from rsisr.jobs.series.granules import LANDSAT, SENTINEL2, Overpass
+from rsisr.jobs.series.query import FETCHING_AT_ONCE, MAX_CLOUD, Dates, Query, in_parallel
 from rsisr.jobs.weights import Weights
 from rsisr.readers import is_virtual
-from rsisr.readers.sensors import QUALITY_SCHEMES, parse_band
-from rsisr.readers.stac import PAN
+from rsisr.readers.sensors import parse_band
 from rsisr.writers import stac
 from rsisr.writers.publish import claimed, output_errors
 from rsisr.writers.sinks import IMAGE
 
-MAX_CLOUD = 50.0
-
-_FETCHING_AT_ONCE = 12  # dates, each with all its bands
 _WRITING_AT_ONCE = 4
-
-Dates = str | Sequence[datetime.date | str | None]
-_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -74,52 +65,6 @@ class Series:
     def as_json(self) -> dict[str, Any]:
         files = {name: (path := getattr(self, name)) and str(path) for name in ("items", "picture")}
         return files | {"notes": self.notes, "dates": [date.as_json() for date in self.dates]}
-
-
-@dataclass(frozen=True)
-class Query:
-    """What to look for, and where."""
-
-    sources: list[str]
-    site: Site
-    dates: Dates | None
-    max_cloud: float
-    collections: Sequence[str]
-    keys: dict[str, str]
-
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Query":
-        """From a function's arguments, named as those of `series`."""
-        given, max_cloud = arguments["sources"], arguments["max_cloud"]
-        listed = [given] if isinstance(given, str | os.PathLike) else given
-        sources = [os.fspath(source) for source in listed]
-        if not sources or "" in sources:
-            raise UsageError(None, "no source", "name a STAC API, a catalogue or a folder")
-        place = {name: arguments[name] for name in ("bbox", "bbox_crs", "aoi")}
-        Request(**place)
-        if (area := read_area(**place)) is None:
-            raise UsageError(None, "no area", "give --bbox or --aoi")
-        if not 0 <= max_cloud <= 100:
-            raise UsageError(f"--max-cloud {max_cloud}", "not a percentage", "use 0 to 100")
-        parse_period(arguments["dates"])
-        keys = dict(map(_asset_key, _listed(arguments["asset"])))
-        collections = _listed(arguments["collection"])
-        return cls(sources, site_of(area), arguments["dates"], max_cloud, collections, keys)
-
-    def find(self, on_fault: Callable[[InputError], None]) -> tuple[list[Overpass], int]:
-        period = parse_period(self.dates)
-        return find_overpasses(
-            self.sources, self.site.window, period, self.collections, self.keys, on_fault
-        )
-
-    def nothing_found(self) -> InputError:
-        period = "/".join(str(day or "..") for day in parse_period(self.dates))
-        when = f" in {period}" if self.dates else ""
-        return InputError(
-            ", ".join(map(label, self.sources)),
-            f"has no Landsat or Sentinel-2 over {self.site.area.describe()}{when}",
-            "check the area and the dates",
-        )
 
 
 def series(
@@ -194,28 +139,6 @@ def series(
     return replace(made, dates=(*made.dates, *unread), notes=made.notes | notes)
 
 
-def in_parallel(
-    pool: Executor, work: Mapping[str, Callable[[], _Value]]
-) -> Iterator[tuple[str, _Value | RsisrError]]:
-    """Each date's outcome as it comes. Its own failure is an outcome."""
-    running = {pool.submit(call): name for name, call in work.items()}
-    try:
-        for future in as_completed(running):
-            name, outcome = running.pop(future), future.exception()
-            if isinstance(outcome, FATAL) or not isinstance(outcome, Exception | None):
-                raise outcome
-            if outcome is None or isinstance(outcome, RsisrError):
-                yield name, outcome or future.result()
-                continue
-            cause = f"unexpected {type(outcome).__name__} ({outcome})"
-            failure = RsisrError(name, cause, "run it again, or report it")
-            failure.__cause__ = outcome
-            yield name, failure
-    finally:
-        for future in running:
-            future.cancel()
-
-
 class _Stopped(BaseException):
     """Not an `Exception`, so writers keep their finished tiles."""
 
@@ -253,35 +176,25 @@ class _Run:
         return self._describe()
 
     def _crop(self, overpasses: Sequence[Overpass]) -> None:
-        cube, query, record = self.cube, self.query, self.cube.record
-        work = {}
-        for overpass in overpasses:
-            known = record.crops.get(overpass.name)
-            # The reference keeps the very pixels that the finished dates were registered to.
-            if known and overpass.stamp != known.stamp and known.name != record.reference:
-                known = None
-            if known and not known.is_kept and not known.passes(query.max_cloud):
-                self._note(known, "left out")
-            elif not (known and known.is_kept) or lacks_files(known, cube.crops):
-                root = None if self.dry_run else cube.crops.absolute()
-                bands = record.options.bands
-                work[overpass.name] = partial(
-                    take_crop, overpass, query.site, bands, query.max_cloud, root
-                )
-        self.total = 2 * len(work)
-        with self._pool(_FETCHING_AT_ONCE) as pool:
-            for name, crop in in_parallel(pool, work):
+        cube, record = self.cube, self.cube.record
+        # The reference keeps the very pixels that the finished dates were registered to.
+        reference = record.crops.get(record.reference or "")
+        if reference and not lacks_files(reference, cube.crops):
+            overpasses = [each for each in overpasses if each.name != reference.name]
+        self.total = 2 * len(overpasses)
+        with self._pool(FETCHING_AT_ONCE) as pool:
+            taken = self.query.crop(
+                overpasses, record.crops, record.options.bands, cube.crops, pool, self.dry_run
+            )
+            for name, crop in taken:
                 self._advance()
                 if isinstance(crop, RsisrError):
                     self.outcomes[name] = SeriesDate(name, "failed", failure=crop)
-                    continue
-                is_kept = crop.passes(query.max_cloud)
-                if is_kept or not (name in record.crops and record.crops[name].is_kept):
-                    record.crops[name] = msgspec.structs.replace(crop, is_kept=is_kept)
-                    if not is_kept:
-                        self._note(crop, "left out")
-                if not self.dry_run:
+                elif not self.dry_run:
                     cube.save()
+        for name in {each.name for each in overpasses} - self.outcomes.keys():
+            if not record.crops[name].is_kept:
+                self._note(record.crops[name], "left out")
 
     def _refuse_empty(self) -> None:
         outcomes = [outcome for _, outcome in sorted(self.outcomes.items())]
@@ -440,19 +353,6 @@ class _Run:
             yield pool
         finally:
             pool.shutdown(wait=not self.client)
-
-
-def _listed(given: str | Sequence[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
-
-
-def _asset_key(text: str) -> tuple[str, str]:
-    name, _, key = (part.strip() for part in text.partition("="))
-    shown = parse_band(name).band or name.lower()
-    if not key or shown not in (*Band, PAN, *QUALITY_SCHEMES):
-        known = ", ".join([*Band, PAN, *QUALITY_SCHEMES])
-        raise UsageError(f"--asset {text}", "not BAND=KEY", f"give BAND as one of {known}")
-    return key, shown
 
 
 def _bands(given: BandList | None) -> tuple[Band, ...]:

@@ -68,7 +68,7 @@ def write_date(
             sink.finish({})
             return Written(notes)
         model = weights.load()
-        prepared = prepare_date(cube, scene, cube.guides(crop), shift, model.recipe, closing)
+        prepared = _prepare(cube, scene, cube.guides(crop), shift, model.recipe, closing)
         settings = replace(prepared.settings, area=site.mask, threads=threads)
         tags |= prepared.tags | {"RSISR_PRECISION": model.precision}
         sinks = sinks_with(tags, repr((tags, model.device.type)))
@@ -81,7 +81,7 @@ def write_date(
         return Written(notes | {"pan": prepared.tags["RSISR_PAN"], "guides": phrase}, guides)
 
 
-def prepare_date(
+def _prepare(
     cube: Cube,
     scene: Scene,
     guides: Sequence[Crop],
