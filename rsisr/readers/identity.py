@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
-from rsisr.readers.sensors import HLS, LANDSATS, MSI, SENTINEL_2, Instrument, Sensor
+from rsisr.readers.sensors import HLS, LANDSATS, MSI, SENTINEL_2, Instrument, Platform
 
 _LANDSAT_IDS = [
     re.compile(pattern, re.IGNORECASE)
@@ -48,7 +48,7 @@ _CLOUD_KEYS = ("CLOUD_COVER", "CLOUD_COVERAGE_ASSESSMENT", "CLOUD_COVERAGE")
 
 @dataclass(frozen=True)
 class Identity:
-    sensor: Sensor | None = None
+    sensor: Platform | None = None
     date: datetime.date | None = None
     product_id: str | None = None
     place: str | None = None  # WRS path and row
@@ -134,7 +134,7 @@ def _landsat(text: str) -> Identity | None:
 def _hls(text: str) -> Identity | None:
     if not (match := _HLS_ID.search(text)):
         return None
-    sensor = Sensor("HLS L30", HLS) if match[1].upper() == "L" else Sensor("HLS S30", MSI)
+    sensor = Platform("HLS L30", HLS) if match[1].upper() == "L" else Platform("HLS S30", MSI)
     return Identity(sensor, _date(match[2], "%Y%j"), match[0], level=2, clock=_clock(match[0]))
 
 
@@ -146,7 +146,7 @@ def _sentinel2(text: str) -> Identity | None:
     return Identity(SENTINEL_2, _first_date(name), name, level=level, clock=_clock(name))
 
 
-def _mission(text: str, origin: str) -> Sensor | None:
+def _mission(text: str, origin: str) -> Platform | None:
     """In a file's name, `landsat_1` counts exports and `landsat7_8_9` names no one sensor."""
     if not (match := _MISSION.search(text)):
         return None

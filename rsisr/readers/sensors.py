@@ -32,22 +32,22 @@ MSI = Instrument("Sentinel-2", _numbers(1, 2, 3, 4, 8, 11, 12))
 
 
 @dataclass(frozen=True)
-class Sensor:
+class Platform:
     name: str
     instrument: Instrument
 
 
-SENTINEL_2 = Sensor(MSI.name, MSI)
+SENTINEL_2 = Platform(MSI.name, MSI)
 # By the letter and number that a Landsat id starts with.
 LANDSATS = {
-    ("C", 9): Sensor("Landsat 9", OLI),
-    ("O", 9): Sensor("Landsat 9", OLI),
-    ("C", 8): Sensor("Landsat 8", OLI),
-    ("O", 8): Sensor("Landsat 8", OLI),
-    ("E", 7): Sensor("Landsat 7", ETM),
-    ("T", 5): Sensor("Landsat 5", TM),
-    ("T", 4): Sensor("Landsat 4", TM),
-    **{("M", number): Sensor(f"Landsat {number} MSS", MSS) for number in range(1, 6)},
+    ("C", 9): Platform("Landsat 9", OLI),
+    ("O", 9): Platform("Landsat 9", OLI),
+    ("C", 8): Platform("Landsat 8", OLI),
+    ("O", 8): Platform("Landsat 8", OLI),
+    ("E", 7): Platform("Landsat 7", ETM),
+    ("T", 5): Platform("Landsat 5", TM),
+    ("T", 4): Platform("Landsat 4", TM),
+    **{("M", number): Platform(f"Landsat {number} MSS", MSS) for number in range(1, 6)},
 }
 
 
