@@ -29,7 +29,9 @@ def farmland(date=0, side=216, place=0):
     green = cover.clip(0, 1)[fields[..., 0]]
     ground = _SOIL[:, None, None] * (1 - green) + _CROP[:, None, None] * green
     is_road = (np.diff(distances)[..., 0] < 1) & (fields.sum(-1) % 3 == 0)
-    ground = np.where(is_road, _ROAD[:, None, None], ground) * (0.8 + landscape(side, side, place)[3])
+    ground = np.where(is_road, _ROAD[:, None, None], ground) * (
+        0.8 + landscape(side, side, place)[3]
+    )
     return gaussian_filter(ground, (0, 0.6, 0.6)).astype("float32")
 
 

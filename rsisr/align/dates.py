@@ -55,6 +55,9 @@ class RegisteredDate:
                 if shift := measure_shift(self._scene, guide):
                     is_moved = math.hypot(*shift) > _NEGLIGIBLE_METRES
                     grid = moved(self.grid, *shift) if is_moved else self.grid
-                    self.shift_m, self._regridded = shift, Regridded(Clear(guide, rows), grid)
+                    self.shift_m, self._regridded = (
+                        shift,
+                        Regridded(Clear(guide, rows), grid, fills=False),
+                    )
                 self._is_open = True
             return self._regridded

@@ -42,7 +42,8 @@ class Clear:
         values, valid = self.scene.read(box)
         if self.scene.qa and valid.any():
             valid = valid & ~self.scene.qa.unusable(box)
-        return values[self._rows] * valid, valid
+        values = values if self._rows == [*range(len(values))] else values[self._rows]
+        return values if valid.all() else values * valid, valid
 
 
 @dataclass(frozen=True)

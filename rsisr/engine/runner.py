@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 _MOST_WORKERS = 8
 _CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached
 # Input pixels of further halo, for the stages after a model that has little or none to spare.
-_STAGE_REACH, _GUIDE_REACH = 9, 4
+_STAGE_REACH, _GUIDE_REACH = 9, 2
 _NO_ROUTE = 255
 _ROUTE_COLOURS = {0: (68, 119, 170, 255), 1: (238, 204, 68, 255), 2: (204, 51, 17, 255)}
 

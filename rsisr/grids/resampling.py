@@ -8,6 +8,7 @@ from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.interpolation import interpolate, reach
 from rsisr.grids.mapping import PixelMap
+from rsisr.nets import kernels
 
 
 def read_filled(raster: Raster, box: Box, distance: int) -> tuple[Values, Mask]:
@@ -56,8 +57,9 @@ def fill_gaps(values: Values, valid: Mask, widest: int) -> Values:
 class Regridded:
     """A raster as if it lay on `grid`. To apply a measured shift, pass a shifted grid."""
 
-    def __init__(self, raster: Raster, grid: Grid) -> None:
-        self.raster, self.grid = raster, grid
+    def __init__(self, raster: Raster, grid: Grid, fills: bool = True) -> None:
+        """Unless it `fills` gaps first, which is slow, the pixels beside them become nodata."""
+        self.raster, self.grid, self.fills = raster, grid, fills
         self.mapping = PixelMap(raster.grid, grid)
 
     def read(self, box: Box) -> tuple[Values, Mask]:
@@ -70,8 +72,23 @@ class Regridded:
         if (held & self.raster.grid.box).is_empty:
             bands = self.raster.read(Box(-1, -1, 0, 0))[0].size
             return np.zeros((bands, *box.shape), np.float32), np.zeros(box.shape, bool)
-        values, known = read_filled(self.raster, held, margin)
+        values, known = (
+            read_filled(self.raster, held, margin) if self.fills else self.raster.read(held)
+        )
+        if not (self.fills or known.all()):
+            known = _eroded(known, kernels.LANCZOS_REACH if self.mapping.is_separable else 5)
         rows, columns = positions = self.mapping.positions(box)
-        valid = look_up(known, containing(rows) - held.top, containing(columns) - held.left)
+        valid = np.ones(box.shape, bool)
+        if not known.all():
+            valid = look_up(known, containing(rows) - held.top, containing(columns) - held.left)
         result = interpolate(torch.from_numpy(values), held, positions, self.mapping)
-        return result.numpy() * valid, valid
+        return result.numpy() if valid.all() else result.numpy() * valid, valid
+
+
+def _eroded(valid: Mask, radius: int) -> Mask:
+    for _ in range(2):
+        windows = np.pad(valid, ((radius, radius), (0, 0)), constant_values=True)
+        valid = np.logical_and.reduce(
+            [windows[i : i + len(valid)] for i in range(2 * radius + 1)]
+        ).T
+    return valid

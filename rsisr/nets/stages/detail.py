@@ -1,5 +1,6 @@
 """What the stages share: sub-pixels, high-pass detail, and the local regression between bands."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import torch
@@ -10,12 +11,12 @@ from rsisr.nets import kernels
 from rsisr.nets.optics import BLUR_METRES, PAN_BLUR_METRES, PAN_MIX
 
 SCALE, SUBPIXELS = 3, 9
-CONTEXT = 10  # input pixels beyond a model's halo from which the regression draws
+CONTEXT = 6  # input pixels beyond a model's halo from which the regression draws
 NOISE_FLOOR = 3e-4  # reflectance
 
 _GAUSSIAN = [0.054, 0.244, 0.404, 0.244, 0.054]  # σ = 1 pixel
 # The regression's window, in cells of 2 × 2 pixels: a narrow Gaussian and a share of a wide tent.
-_NARROW, _WIDE, _WIDE_SHARE = 0.7, 7, 0.15
+_NARROW, _WIDE, _WIDE_SHARE = [0.0096, 0.2054, 0.57, 0.2054, 0.0096], 7, 0.15
 _RIDGE = 0.01
 
 
@@ -107,17 +108,15 @@ def _cell_sums(image: Tensor) -> Tensor:
 
 def _windowed(cells: Tensor) -> Tensor:
     down, across = (_windows(side, cells.device) for side in cells.shape[-2:])
-    narrow, wide = (a @ (cells @ b) for a, b in zip(down, across, strict=True))
-    return narrow.add_(wide, alpha=_WIDE_SHARE)
+    narrow = kernels.smooth(functional.pad(cells, [2] * 4), _NARROW)
+    return narrow.add_(down @ (cells @ across), alpha=_WIDE_SHARE)
 
 
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
-def _windows(side: int, device: torch.device) -> tuple[Tensor, Tensor]:
+def _windows(side: int, device: torch.device) -> Tensor:
     places = torch.arange(side, device=device)
-    distance = (places[:, None] - places).abs()
-    narrow = (-0.5 * (distance.clamp_max(4) / _NARROW) ** 2).exp() * (distance < 4)
-    return narrow / (_NARROW * 2.5066), (_WIDE - distance).relu() / _WIDE**2
+    return (_WIDE - (places[:, None] - places).abs()).relu() / _WIDE**2
 
 
 def carried(gains: Tensor, detail: Tensor) -> Tensor:
@@ -134,9 +133,35 @@ def robust_weight(x: Tensor, y: Tensor) -> Tensor:
     return 1 / (blurred(energy) + 4 * NOISE_FLOOR**2)
 
 
-def trunk(inputs: int, width: int, dilations: tuple[int, ...]) -> nn.Sequential:
-    """A 1 × 1 convolution and some residual 3 × 3 ones."""
-    return nn.Sequential(nn.Conv2d(inputs, width, 1), *(_Block(width, d) for d in dilations))
+class Trunk(nn.Sequential):
+    """A 1 × 1 convolution and some residual 3 × 3 ones.
+
+    Its input comes in parts: memory for one array of them all would be mapped anew for each tile.
+    """
+
+    def __init__(self, inputs: int, width: int, dilations: tuple[int, ...]) -> None:
+        super().__init__(nn.Conv2d(inputs, width, 1), *(_Block(width, d) for d in dilations))
+
+    def forward(self, parts: Sequence[Tensor]) -> Tensor:
+        first, *blocks = self
+        assert isinstance(first, nn.Conv2d) and first.bias is not None
+        (batch, _, rows, columns), features = parts[0].shape, first.bias
+        weights = first.weight.flatten(1).split([part.shape[1] for part in parts], 1)
+        for part, weight in zip(parts, weights, strict=True):
+            features = torch.baddbmm(features, part.flatten(2).mT, weight.T.expand(batch, -1, -1))
+        features = features.view(batch, rows, columns, -1).permute(0, 3, 1, 2)
+        for block in blocks:
+            features = block(features)
+        return features
+
+
+def pointwise(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """A 1 × 1 convolution of a trunk's features, as whole planes."""
+    assert bias is not None
+    planes = torch.baddbmm(
+        bias[:, None], weight.flatten(1).expand(len(features), -1, -1), features.flatten(2)
+    )
+    return planes.view(len(features), -1, *features.shape[2:])
 
 
 class _Block(nn.Conv2d):

@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rsisr.nets import kernels, linear, ringing
 from rsisr.nets.body import zeroed
 from rsisr.nets.recipe import Recipe
 from rsisr.nets.stages import detail
-from rsisr.nets.stages.detail import SCALE, SUBPIXELS, blurred, cut_to, high_pass
+from rsisr.nets.stages.detail import SCALE, SUBPIXELS, blurred, cut_to
 from rsisr.nets.wrapper import ConservingHead, Upscaler
 
-_CORE, _WIDTH = 4, 32
+_CORE, _WIDTH = 4, 16
 _TINY = 1e-6  # reflectance
 
 
@@ -32,7 +33,7 @@ class FurtherBand(nn.Module):
         super().__init__()
         recipe = Recipe("linear", bands=1, pan=False)
         self.linear = Upscaler(recipe)
-        self.trunk = detail.trunk(8 + SUBPIXELS + _CORE, _WIDTH, (1, 1, 1, 1))
+        self.trunk = detail.Trunk(8 + SUBPIXELS + _CORE, _WIDTH, (1, 1, 1, 1))
         self.mix = zeroed(nn.Conv2d(_WIDTH, 1 + _CORE, 1))
         self.head = ConservingHead(_WIDTH + SUBPIXELS, recipe)
         with torch.no_grad():
@@ -50,14 +51,14 @@ class FurtherBand(nn.Module):
         kernel = self.linear.kernel(False)
         each = torch.einsum("bc,syx->bscyx", torch.eye(_CORE, device=kernel.device), kernel[:, 0])
         found = result - detail.filtered(pixels, each.flatten(0, 1), result)
-        x, evidence = high_pass(pixels), []
+        x, evidence = _finest(pixels), []
         inner = cut_to(x, result)
         energy = blurred(inner.square())
         unit = 1 / ((energy + 0.05 * energy.mean(1, keepdim=True)).sqrt() + _TINY)
         core, level = found * unit[:, :, None], inner * unit
         strength = core.square().mean(2).log1p()
         for index, band in enumerate(bands.split(1, 1)):
-            y = high_pass(band)
+            y = _finest(band)
             weight = detail.robust_weight(x, y) * (1 if valid is None else valid[:, index, None])
             gains = cut_to(detail.regress(x, y, weight, parity, _CORE), result)
             y, carried = cut_to(y, result), detail.carried(gains, found)[:, 0]
@@ -74,15 +75,25 @@ class FurtherBand(nn.Module):
     def forward(self, evidence: Evidence) -> Tensor:
         """[batch, 1, 9, rows, columns]. The head conserves the mean and every centroid."""
         clues, base, carried, core, contrast, pixels = evidence
-        features = self.trunk(clues)
-        trust, *gains = self.mix(features).split(1, 1)
+        features = self.trunk([clues])
+        trust, *gains = detail.pointwise(features, self.mix.weight, self.mix.bias).split(1, 1)
         carried = carried * (1 + trust)
         for gain, band in zip(gains, core.unbind(1), strict=True):
             carried = carried.addcmul(gain * contrast, band)
-        subpixels: Tensor = base + self.head(torch.cat([features * contrast, carried], 1))
+        subpixels: Tensor = base + self.head(
+            torch.cat(
+                [features * contrast, carried.contiguous(memory_format=torch.channels_last)], 1
+            )
+        )
         if not self.training:
             subpixels = ringing.lift_dark_rims(subpixels, pixels, SCALE)
         return subpixels[:, None]
+
+
+def _finest(image: Tensor) -> Tensor:
+    """How bands vary together at 30 m tells most about 10 m at the finest scale."""
+    padded = functional.pad(image, [1] * 4, mode="replicate")
+    return (image - kernels.smooth(padded, [0.17, 0.66, 0.17])).mul_(1.6)
 
 
 def _wide_contrast(band: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from rsisr.nets.wrapper import Upscaler
 
 SLOTS = 2  # guides at a pixel: one before Landsat's date, and one after
 _BANDS, _WIDTH, _CLUES = 4, 32, 130
+_WIDEST_GATE = 1.2  # the ridge makes gains a little too small
 
 
 class GuideDetail(NamedTuple):
@@ -33,7 +34,7 @@ class GuideDetail(NamedTuple):
 class Evidence(NamedTuple):
     """All that the gate sees and weighs. Nothing in it is learned."""
 
-    clues: Tensor
+    clues: list[Tensor]
     candidates: list[Tensor]  # sub-pixels: each guide's detail, and the model's guess, negated
     explained: Tensor  # the share of each band's 30 m detail that the guides explain
     contrast: Tensor
@@ -44,7 +45,7 @@ class Fusion(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.linear = Upscaler(Recipe("linear"))
-        self.trunk = detail.trunk(_CLUES, _WIDTH, (1, 2, 1))
+        self.trunk = detail.Trunk(_CLUES, _WIDTH, (1, 2, 1))
         self.head = zeroed(nn.Conv2d(_WIDTH, (SLOTS + 2) * _BANDS * SUBPIXELS, 1))
 
     def describe(self, guide: Tensor, weight: Tensor, like: Tensor, has_pan: bool) -> GuideDetail:
@@ -101,26 +102,30 @@ class Fusion(nn.Module):
             own_energy.mean(1, keepdim=True).log1p(),
             torch.full_like(y[:, :1], float(pan is not None)),
             *(part for each in parts for part in each),
-            _squashed(total).flatten(1, 2),
-            _squashed(own).flatten(1, 2),
         ]
         cover = torch.stack([cut_to(guide.weight, result) for guide in guides]).amax(0)
-        return Evidence(torch.cat(clues, 1), [guess, *candidates], explained, contrast, cover)
+        clues = [torch.cat(clues, 1), *(_squashed(each).flatten(1, 2) for each in (total, own))]
+        return Evidence(clues, [guess, *candidates], explained, contrast, cover)
 
     def forward(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
         """The change to the result's sub-pixels, and how far each band relies on the guides."""
         clues, candidates, explained, contrast, cover = evidence
-        outputs = self.head(self.trunk(clues))
-        own, *logits = outputs.view(len(clues), -1, *candidates[0].shape[1:]).unbind(1)
-        change, prior = own * contrast[:, :, None], (4 * explained - 2.5)[:, :, None]
-        gates = [1.2 * (3 * logit + prior).sigmoid() for logit in logits[: len(candidates)]]
-        for gate, candidate in zip(gates, candidates, strict=True):
-            change = change.addcmul(gate, candidate)
+        features, shape = self.trunk(clues), candidates[0].shape
+        assert self.head.bias is not None
+        heads = zip(
+            *(each.chunk(SLOTS + 2) for each in (self.head.weight, self.head.bias)), strict=True
+        )
+        change = detail.pointwise(features, *next(heads)).view(shape) * contrast[:, :, None]
+        prior, gates = (4 * explained - 2.5)[:, :, None], []
+        for candidate, head in zip(candidates, heads, strict=False):
+            logit = detail.pointwise(features, *head).view(shape)
+            gates.append(torch.add(prior, logit, alpha=3).sigmoid_())
+            change.addcmul_(gates[-1], candidate, value=_WIDEST_GATE)
         change = change * cover[:, None]
         # What Landsat would see of the change is taken out again.
         seen = functional.pad(detail.degraded(change)[0], [2] * 4)
         change = change - detail.filtered(seen, self.linear.kernel(False), change)
-        return change, gates[0].mean(2) * explained * cover
+        return change, _WIDEST_GATE * gates[0].mean(2) * explained * cover
 
 
 def _steps(pan: Tensor) -> Tensor:
@@ -139,4 +144,4 @@ def _compared(steps: Tensor, other: Tensor) -> Tensor:
 
 def _squashed(values: Tensor) -> Tensor:
     """Near zero it is the identity, and no outlier passes 4."""
-    return values / (1 + values.abs() / 4)
+    return values / values.abs().mul_(0.25).add_(1)

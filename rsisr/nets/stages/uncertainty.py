@@ -25,7 +25,7 @@ class Evidence(NamedTuple):
 class Uncertainty(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.trunk = detail.trunk(4 * SUBPIXELS + 12, _WIDTH, (1, 2, 1))
+        self.trunk = detail.Trunk(4 * SUBPIXELS + 12, _WIDTH, (1, 2, 1))
         self.head = zeroed(nn.Conv2d(_WIDTH, SUBPIXELS, 1))
 
     def weigh(
@@ -69,6 +69,6 @@ class Uncertainty(nn.Module):
     def forward(self, evidence: Evidence) -> Tensor:
         """σ as sub-pixels, in reflectance."""
         clues, contrast = evidence
-        logs = self.head(self.trunk(clues)).clamp(-4, 4)
+        logs = detail.pointwise(self.trunk([clues]), self.head.weight, self.head.bias).clamp(-4, 4)
         sigma: Tensor = logs.view(*contrast.shape[:2], *logs.shape[1:]).exp() * contrast[:, :, None]
         return sigma
