@@ -46,10 +46,10 @@ def run(*commands):
     return Cost(time.perf_counter() - started, peak)
 
 
-def scene(side, name="scene", **options):
+def scene(side, name="scene", suffix="tif", maker="write_scene", **options):
     """Made in another process, since a child's peak memory starts from its parent's."""
-    path = f"{name}-{side}.tif"
-    code = f"from scenes import write_scene; write_scene({path!r}, {side}, **{options!r})"
+    path = f"{name}-{side}.{suffix}"
+    code = f"import scenes; scenes.{maker}({path!r}, {side}, **{options!r})"
     subprocess.run(
         [sys.executable, "-c", code], check=True, env=os.environ | {"PYTHONPATH": str(HERE)}
     )
@@ -79,6 +79,26 @@ def full(_):
     print(f"file: {size / 1e9:.2f} GB, {size / peer_size:.2f} of the peer's")
     tenth = run(upscale(scene(2435)))
     print(f"memory: {own.megabytes:.0f} MB; a tenth of the area {tenth.megabytes:.0f} MB")
+
+
+def stages(_):
+    """Beside the plain run, on the ground of one Sentinel-2 tile."""
+    side, guide = 3660, {"maker": "write_guide"}
+    source, six = scene(side), scene(side, "six", swir=True)
+    dates = [scene(side, f"S2-{date}", **guide) for date in ("20150730", "20150809")]
+    jobs = {
+        "four bands": upscale(source),
+        "six bands": upscale(six, "--bands", "all"),
+        "two guides": upscale(source, "--guide", dates[0], "--guide", dates[1]),
+        "--uncertainty": upscale(source, "--uncertainty", "out/sigma.tif"),
+        "gdalwarp, four bands": [*WARP, source, "out/a.tif"],
+        "gdalwarp, six bands": [*WARP, six, "out/a.tif"],
+    }
+    costs = {name: run(command) for name, command in jobs.items()}
+    for name, (seconds, megabytes) in costs.items():
+        print(
+            f"| {name} | {seconds:.1f} s | {seconds / costs['four bands'].seconds:.2f} | {megabytes:.0f} MB |"
+        )
 
 
 def peers(runs):
@@ -131,10 +151,7 @@ def others(_):
         with tarfile.open(archive, "w") as tar:
             for band in range(4):
                 tar.add(scene(side, f"band{band}", bands=[band]), f"{PRODUCT}_B{band + 2}.TIF")
-        reference, zone = f"S2-{side}.tif", f"zone-{side}.tif"
-        # A result without its band names and tags stands in for Sentinel-2.
-        strip = ["gdal_merge.py", "-co", "TILED=YES", "-o", reference, "out/result.tif"]
-        run(upscale(source), strip)
+        reference, zone = scene(side, "S2", maker="write_guide"), f"zone-{side}.tif"
         run(
             [
                 "gdalwarp",
@@ -170,6 +187,11 @@ def others(_):
             "--grid native": upscale(source, "--grid", "native"),
             "--like, another zone": upscale(source, "--like", zone),
             "--bbox of 3 km": upscale(source, *box),
+            "six bands": upscale(scene(side, "six", swir=True), "--bands", "all"),
+            "a COG guide": upscale(source, "--guide", reference),
+            "a JPEG 2000 guide": upscale(
+                source, "--guide", scene(side, "S2", "jp2", "write_guide", driver="JP2OpenJPEG")
+            ),
             "--match": upscale(source, "--match", reference),
             "build-dataset": [*build, "--out", f"pairs-{side}"],
             "evaluate": [*RSISR, "evaluate", f"pairs-{side}", "--no-lpips"],
@@ -184,7 +206,7 @@ def others(_):
     )
 
 
-GROUPS = {group.__name__: group for group in (full, peers, start, networks, memory, others)}
+GROUPS = {group.__name__: group for group in (full, stages, peers, start, networks, memory, others)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
