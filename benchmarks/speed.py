@@ -96,9 +96,8 @@ def stages(_):
     }
     costs = {name: run(command) for name, command in jobs.items()}
     for name, (seconds, megabytes) in costs.items():
-        print(
-            f"| {name} | {seconds:.1f} s | {seconds / costs['four bands'].seconds:.2f} | {megabytes:.0f} MB |"
-        )
+        ratio = seconds / costs["four bands"].seconds
+        print(f"| {name} | {seconds:.1f} s | {ratio:.2f} | {megabytes:.0f} MB |")
 
 
 def peers(runs):
