@@ -1,7 +1,9 @@
 """Fields and roads at 10 m on any date, and the Landsat scene and the guides that show them."""
 
+import datetime
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 import torch
 from affine import Affine
@@ -9,7 +11,8 @@ from products import LANDSAT_TRANSFORM, landscape, write_raster
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 
-from rsisr.dataset.simulate import Sensor
+from rsisr.dataset import store
+from rsisr.dataset.simulate import Sensor, one_step_up
 
 FINE_TRANSFORM = LANDSAT_TRANSFORM @ Affine.scale(1 / 3) @ Affine.translation(0.5, 0.5)
 PAN_TRANSFORM = LANDSAT_TRANSFORM @ Affine(0.5, 0, 0.25, 0, 0.5, 0.25)
@@ -47,6 +50,30 @@ def write_landsat_of(path, truth, date="2020-06-15"):
 def write_guide(path, ground, date="2020-06-20", transform=FINE_TRANSFORM, **options):
     names, tags = ("B02", "B03", "B04", "B08"), {"ACQUISITION_DATE": date}
     return write_raster(path, ground[:4], names=names, transform=transform, tags=tags, **options)
+
+
+def write_series_dataset(folder, dates, kind="simulated", extra=(), side=144, ground=farmland):
+    """One place for each split, on the days that `dates` gives it. `extra` are further parts."""
+    arrays, items = {}, []
+    for place, (split, days) in enumerate(dates.items()):
+        for number, day in enumerate(days):
+            fine, name = torch.from_numpy(ground(day, side, place)[:6]), f"{split}{number}"
+            low, pan = (seen[0] for seen in Sensor().observe(fine[None], torch.Generator()))
+            parts = {"high": fine[:4], **({"low": low[:4]} if kind == "pairs" else {})}
+            further = {"pan": pan, "swir": one_step_up(fine[4:], fine[:0]), "low_swir": low[4:]}
+            parts |= {part: further[part] for part in extra}
+            parts = {part: values.numpy() for part, values in parts.items()}
+            arrays |= {f"{name}/{part}": values for part, values in parts.items()}
+            item, date = (
+                store.describe_item(name, split, "shard", parts),
+                datetime.date(2020, 6, day),
+            )
+            items.append(msgspec.structs.replace(item, place=split, date=date))
+    folder.mkdir()
+    (folder / "shard").write_bytes(store.encode_shard(arrays))
+    manifest = store.Manifest(kind, 4, 3, 1.0, "farmland", items)
+    (folder / store.MANIFEST).write_bytes(msgspec.json.encode(manifest))
+    return folder
 
 
 def on_truth(result):

@@ -239,6 +239,9 @@ def evaluate(
     input: Annotated[
         str | None, option(INPUT, "SCENE", "The result's Landsat scene. Default: from its tags.")
     ] = None,
+    uncertainty: Annotated[
+        str | None, option(INPUT, "FILE", "The result's σ, to check against its errors.")
+    ] = None,
     pan: Annotated[
         str | None, option(INPUT, "FILE", "The pan band, if the scene has none beside it.")
     ] = None,

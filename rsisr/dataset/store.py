@@ -46,6 +46,11 @@ class Item(msgspec.Struct, frozen=True):
     place: str = ""  # shared by the items of the same ground on the same grid
     date: datetime.date | None = None  # of `high`
 
+    @property
+    def acquisition(self) -> datetime.date | float:
+        """The same for those items of a place whose `high` is, as when two pairs share it."""
+        return self.date or self.detail
+
 
 class Manifest(msgspec.Struct, frozen=True):
     kind: Kind

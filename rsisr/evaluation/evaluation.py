@@ -16,7 +16,7 @@ from rsisr.evaluation.on_dataset import dataset_trials
 from rsisr.evaluation.on_pan import pan_trial
 from rsisr.evaluation.on_reference import reference_trials
 from rsisr.evaluation.on_series import series_trial
-from rsisr.evaluation.opening import open_comparison
+from rsisr.evaluation.opening import open_comparison, open_sigma
 from rsisr.evaluation.results import Evaluation, Form
 from rsisr.evaluation.scoring import score
 from rsisr.jobs.series.cube import RECORD
@@ -28,7 +28,14 @@ _FORMS: dict[Form, tuple[str, set[str]]] = {
     "dataset": ("on a dataset", {"--model", "--weights", "--split"}),
     "reference": (
         "against a reference",
-        {"--reference", "--input", "--bands", "--reference-bands", "--input-bands"},
+        {
+            "--reference",
+            "--input",
+            "--bands",
+            "--reference-bands",
+            "--input-bands",
+            "--uncertainty",
+        },
     ),
     "pan": ("with --against-pan", {"--model", "--weights", "--pan", "--bands"}),
     "series": ("on a series", {"--model", "--weights"}),
@@ -44,6 +51,7 @@ def evaluate(
     weights: Sequence[str | Path] = (),
     split: str | None = None,
     input: Source | None = None,
+    uncertainty: Source | None = None,
     pan: Source | None = None,
     bands: BandList | None = None,
     reference_bands: BandList | None = None,
@@ -74,6 +82,7 @@ def evaluate(
         "--weights": weights,
         "--split": split,
         "--input": input,
+        "--uncertainty": uncertainty,
         "--pan": pan,
         "--bands": bands,
         "--reference-bands": reference_bands,
@@ -104,7 +113,8 @@ def evaluate(
             comparison = open_comparison(
                 closing, subject, reference, input, bands, reference_bands, input_bands
             )
-            trials = reference_trials(comparison, loader.baselines())
+            sigma = open_sigma(closing, uncertainty, comparison.result) if uncertainty else None
+            trials = reference_trials(comparison, loader.baselines(), sigma)
         else:
             scene = closing.enter_context(open_scene(subject, bands))
             layer = closing.enter_context(open_layer(pan)) if pan else scene.pan

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rsisr.engine import Encoding, Guide, Model, Settings, to_array
+from rsisr.engine import Encoding, Guide, Model, Settings, run
 from rsisr.errors import ModelError
 from rsisr.evaluation.results import CUBIC, LINEAR
 from rsisr.grids.arrays import Values
@@ -16,6 +16,7 @@ from rsisr.nets.catalog import DEFAULT_MODEL, read_header, shipped_weights
 from rsisr.nets.wrapper import Upscaler
 from rsisr.readers import Scene
 from rsisr.training.start import shipped_start
+from rsisr.writers.sinks import IMAGE, ArraySink
 
 PAN = "pan"
 _UNROUNDED = Encoding(np.dtype("float32"), np.nan, None, None)
@@ -35,9 +36,20 @@ class Method:
         self, scene: Scene, offered: Mapping[str, Guide] = {}, grid: Grid | None = None
     ) -> Values:
         """In the scene's units, with NaN for nodata and for flagged cloud."""
+        return self.layers(scene, offered, [IMAGE], grid)[IMAGE]
+
+    def layers(
+        self,
+        scene: Scene,
+        offered: Mapping[str, Guide],
+        names: Sequence[str],
+        grid: Grid | None = None,
+    ) -> dict[str, Values]:
         settings = Settings(_UNROUNDED, mask_clouds=True, threads=self.threads)
         guides = [offered[name] for name in self.guides]
-        return to_array(scene, guides, self.model, grid or self.grid_for(scene), settings).pixels
+        sinks = {name: ArraySink() for name in names}
+        run(scene, guides, self.model, grid or self.grid_for(scene), sinks, settings)
+        return {name: sink.pixels for name, sink in sinks.items()}
 
 
 Methods = dict[str, Method]

@@ -27,7 +27,7 @@ from rsisr.evaluation.views import (
     read_windows,
     scene_of,
 )
-from rsisr.grids.arrays import Mask, Raster
+from rsisr.grids.arrays import Floats, Mask, Raster
 from rsisr.grids.box import Box
 from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
@@ -39,6 +39,7 @@ RESULT = "result"
 _WINDOW_SIDE = 384
 _FINEST_LANDSAT_METRES = 22.5
 _RESULT_BLUR_METRES = 8.0  # what a sharpened result still lacks of Sentinel-2
+_SIGMA_NOTE = "σ covers lost detail only; these errors also hold what differs between two sensors."
 
 
 class _Fitted(NamedTuple):
@@ -49,9 +50,12 @@ class _Fitted(NamedTuple):
     source: Raster | None
     fit: Fit
     notes: list[str]
+    result_gains: Floats  # reflectance per stored unit of each of the result's bands
 
 
-def reference_trials(comparison: Comparison, baselines: Methods) -> dict[str, Trial]:
+def reference_trials(
+    comparison: Comparison, baselines: Methods, sigma: Scene | None
+) -> dict[str, Trial]:
     """The 10 m bands on the result's own pixels, and SWIR on the reference's 20 m ones."""
     groups, whole = comparison.groups, comparison.result
     coarse = comparison.source or Blurred(whole, _coarsened(whole.grid), LANDSAT_BLUR)
@@ -59,7 +63,12 @@ def reference_trials(comparison: Comparison, baselines: Methods) -> dict[str, Tr
     fitted = [_fitted(group, upscaled, whole.band_count) for group in groups]
     first, reference = fitted[0], groups[0].reference
 
-    def trial(truth: Raster, results: Mapping[str, Raster], source: Raster | None) -> Trial:
+    def trial(
+        truth: Raster,
+        results: Mapping[str, Raster],
+        source: Raster | None,
+        sigmas: Mapping[str, Raster] = {},
+    ) -> Trial:
         def usable(box: Box) -> Mask:
             valid = results[RESULT].read(box)[1]
             return valid & truth.read(box)[1] if valid.any() else valid
@@ -70,16 +79,27 @@ def reference_trials(comparison: Comparison, baselines: Methods) -> dict[str, Tr
         )
         inside = without_border(shared, round(BORDER * scale))
         boxes, sampling = sample(divide(inside, _WINDOW_SIDE), usable)
-        windows = read_windows(Path(whole.source).name, boxes, truth, results, source, results)
+        file = Path(whole.source).name
+        windows = read_windows(file, boxes, truth, results, source, results, sigmas)
         notes = [*first.notes, *comparison.notes, sampling]
         why = {} if source else {"consistency": "it needs the input; give --input"}
         heading = whole.source, reference.source, groups[0].names, scale
-        return Trial("reference", *heading, windows, len(boxes), notes, first.fit, why)
+        found = Trial("reference", *heading, windows, len(boxes), notes, first.fit, why)
+        return replace(found, notes=[*notes, _SIGMA_NOTE], left_out=()) if sigmas else found
 
+    if sigma and groups[0].is_swir:
+        raise InputError(
+            sigma.source, "is for 10 m pixels, and SWIR is scored at 20 m", "drop --uncertainty"
+        )
     trials = {}
     if not groups[0].is_swir:
         truth = Regridded(first.truth, first.results[RESULT].grid)
-        trials[""] = trial(truth, first.results, first.source)
+        sigmas = {}
+        if sigma:
+            picked = Mixed.picking(sigma, groups[0].rows, whole.band_count)
+            gains = first.result_gains
+            sigmas[RESULT] = Calibrated(picked, truth.grid, gains, np.zeros_like(gains))
+        trials[""] = trial(truth, first.results, first.source, sigmas)
     if count := sum(group.is_swir for group in groups):
         swir = [at_20_m(each.truth) for each in fitted[-count:]]
 
@@ -120,11 +140,12 @@ def _fitted(group: BandGroup, upscaled: dict[str, Raster], count: int) -> _Fitte
         name: _matched(Mixed.picking(raster, group.rows, count), shared, truth)
         for name, raster in upscaled.items()
     }
-    results[RESULT] = _matched(group.result, own, truth)
+    results[RESULT] = result = _matched(group.result, own, truth)
     if not _has_units(group.reference):
         notes.append("The reference's units are unknown: trust the gains, not the other figures.")
     source = _matched(group.source, shared, truth) if group.source else None
-    return _Fitted(truth, results, source, Fit(shared.shift_m, shared.gains, shared.offsets), notes)
+    fit = Fit(shared.shift_m, shared.gains, shared.offsets)
+    return _Fitted(truth, results, source, fit, notes, result.gains)
 
 
 def _fits(group: BandGroup) -> tuple[Match, Match, list[str]]:

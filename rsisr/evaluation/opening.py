@@ -10,13 +10,14 @@ from rsisr.arguments import Source
 from rsisr.bands import CORE_BANDS, Band
 from rsisr.dataset.swir import SWIR_BANDS
 from rsisr.errors import BandsError, InputError
-from rsisr.jobs.provenance import SOURCE_TAG
+from rsisr.jobs.provenance import JOB_TAG, LAYER_TAG, SOURCE_TAG
 from rsisr.readers import RESULT_TAG, Scene, open_raster, open_scene, open_sentinel2
 from rsisr.readers.archive import ARCHIVE, SENTINEL2_METADATA
 from rsisr.readers.bands import Bands, choose_bands, find_band, told_instrument
 from rsisr.readers.pixels import Pixels
 from rsisr.readers.sensors import MSI
 from rsisr.readers.stack import open_stack
+from rsisr.writers.sinks import UNCERTAINTY
 
 _SENTINEL2_BANDS = {number: band for band, number in MSI.numbers.items()}
 
@@ -94,6 +95,22 @@ def open_comparison(
         raise InputError(reference, f"has no {lacking} at 10 or 20 m", "compare other bands")
     notes = [f"Not scored, for want of a reference at 10 or 20 m: {lacking}."] if lacking else []
     return Comparison(whole, known, scene, groups, notes)
+
+
+def open_sigma(closing: ExitStack, source: Source, result: Scene) -> Scene:
+    """The result's expected errors, band for band and pixel for pixel."""
+    sigma = closing.enter_context(open_raster(source))
+    jobs = {scene.tags[JOB_TAG] for scene in (sigma, result) if JOB_TAG in scene.tags}
+    faults = {
+        "holds no uncertainty": sigma.tags.get(LAYER_TAG, UNCERTAINTY) != UNCERTAINTY,
+        f"lies on another grid than {result.source}": sigma.grid != result.grid,
+        f"has other bands than {result.source}": sigma.band_count != result.band_count,
+        f"comes from another run than {result.source}": len(jobs) > 1,
+    }
+    if cause := next((cause for cause, is_so in faults.items() if is_so), None):
+        remedy = "give the file that upscale --uncertainty wrote with the result"
+        raise InputError(source, cause, remedy)
+    return sigma
 
 
 def _identities(result: Source) -> tuple[Band, ...] | None:

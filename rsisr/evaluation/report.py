@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
-from itertools import cycle
+from itertools import cycle, product, starmap
 from string import Template
 
 import numpy as np
@@ -13,7 +13,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
 
-from rsisr.evaluation.results import Evaluation
+from rsisr.evaluation.calibration import LEVELS
+from rsisr.evaluation.results import Evaluation, Measure
 from rsisr.evaluation.scoring import EXHIBIT_SIDE, Picture, Window
 from rsisr.grids.arrays import Floats, Values
 
@@ -22,6 +23,7 @@ _REFERENCE = "reference"
 _NODATA_GREY = 128
 # Black and grey, then Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#000", "#999", "#e69f00", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")
+_LINES = tuple(product(("solid", "dashed", "dotted"), _COLOURS))
 
 
 def render_report(
@@ -53,12 +55,30 @@ def _table(headings: Iterable[str], rows: Iterable[tuple[str, Sequence[tuple[str
 
 def _score_table(evaluation: Evaluation) -> str:
     measures = evaluation.measures
-    headings = (
-        f"{m.label}\N{NO-BREAK SPACE}{'↑' if m.higher_is_better else '↓'}" for m in measures
-    )
     rows = zip(*map(evaluation.cells, measures), strict=True)
     remarks = "".join(f"<li>{escape(remark)}</li>" for remark in evaluation.remarks)
-    return f"{_table(headings, zip(evaluation.scores, rows, strict=True))}<ul>{remarks}</ul>"
+    table = _table(map(_heading, measures), zip(evaluation.scores, rows, strict=True))
+    return f"{table}<ul>{remarks}</ul>{_calibration(evaluation)}"
+
+
+def _heading(measure: Measure) -> str:
+    aim = "↑" if measure.higher_is_better else "↓"
+    return f"{measure.label}\N{NO-BREAK SPACE}{aim}" if measure.ideal is None else measure.label
+
+
+def _calibration(evaluation: Evaluation) -> str:
+    if not evaluation.calibration:
+        return ""
+    expected = 100 * np.array(LEVELS, float)
+    lines = {"ideal": expected} | {
+        method: 100 * np.array([*observed.values()])
+        for method, observed in evaluation.calibration.items()
+    }
+    chart = _chart(lines, expected, "expected coverage, %", "observed coverage, %")
+    return (
+        "<h3>Calibration of σ</h3><p>The share of errors that each interval of σ holds. Under the "
+        f'ideal line σ is too small; above it, too large.</p><div class="calibration">{chart}</div>'
+    )
 
 
 def _file_table(evaluation: Evaluation) -> str:
@@ -78,25 +98,39 @@ def _exhibit(window: Window, number: int, band_names: tuple[str, ...]) -> str:
     truth, pictures = window.true_colour(band_names)
     maps, brightest = _error_maps(window)
     figures = "".join(
-        f"<figure>{_image(picture, method)}<figcaption>{escape(method)}</figcaption></figure>"
-        for method, picture in maps.items()
+        f'<div class="{"pair" * (len(each) > 1)}">{"".join(starmap(_figure, each.items()))}</div>'
+        for each in maps
     )
     return (
         f"<section><h2>Window {number}: {escape(window.file)}</h2>"
         f'<div class="columns">{_slider(pictures | {_REFERENCE: truth})}'
         f"<div>{_spectra(window, band_names)}</div></div>"
-        f"<h3>Error maps</h3><p>RMS over the bands, from black at 0 to pale yellow at "
-        f'{brightest:.3g}. Grey has no data.</p><div class="maps">{figures}</div></section>'
+        f"<h3>Error maps{', and σ' * bool(window.sigmas)}</h3><p>RMS over the bands, from black "
+        f"at 0 to pale yellow at {brightest:.3g}. Grey has no data.</p>"
+        f'<div class="maps">{figures}</div></section>'
     )
 
 
-def _error_maps(window: Window) -> tuple[dict[str, Picture], float]:
-    """Each result's RMS error over the bands, and the error that is brightest in all of them."""
-    errors = {m: np.sqrt(((r - window.truth) ** 2).mean(0)) for m, r in window.results.items()}
+def _figure(caption: str, picture: Picture) -> str:
+    return f"<figure>{_image(picture, caption)}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _error_maps(window: Window) -> tuple[list[dict[str, Picture]], float]:
+    """Each result's error and any σ, by caption, and the error that is brightest in all of them."""
+
+    def rms(image: Values) -> Values:
+        return np.asarray(np.sqrt((image**2).mean(0)))
+
+    def coloured(image: Values) -> Picture:
+        rgb = colormaps["inferno"](image / brightest, bytes=True)[..., :3]
+        return np.where(window.valid[..., None], rgb, _NODATA_GREY)
+
+    errors = {method: rms(result - window.truth) for method, result in window.results.items()}
     brightest = max(float(np.percentile(error, 99.5)) for error in errors.values()) or 1.0
-    heat, valid = colormaps["inferno"], window.valid[..., None]
-    colours = {m: heat(error / brightest, bytes=True)[..., :3] for m, error in errors.items()}
-    return {m: np.where(valid, rgb, _NODATA_GREY) for m, rgb in colours.items()}, brightest
+    maps = {method: {f"{method}: error": coloured(error)} for method, error in errors.items()}
+    for method, sigma in window.sigmas.items():
+        maps[method][f"{method}: σ"] = coloured(rms(sigma))
+    return [*maps.values()], brightest
 
 
 def _slider(pictures: dict[str, Picture]) -> str:
@@ -147,15 +181,16 @@ def power_spectrum(image: Values) -> Floats:
     return np.asarray(10 * np.log10(means[1 : len(FREQUENCIES) + 1] + 1e-14))
 
 
-def _chart(lines: Mapping[str, Floats], places: Floats, across: str) -> str:
+def _chart(lines: Mapping[str, Floats], places: Floats, across: str, up: str = "") -> str:
     """The legend is HTML, so that a long file name wraps and is never read as a formula."""
     figure, legend = Figure((4.4, 2.7), layout="constrained"), []
     axes = figure.subplots()
-    axes.set_xlabel(across)
+    axes.set(xlabel=across, ylabel=up)
     axes.grid(color="#ddd")
-    for (name, values), colour in zip(lines.items(), cycle(_COLOURS)):
-        axes.plot(places, values, color=colour)
-        legend.append(f'<span><i style="background:{colour}"></i>{escape(name)}</span>')
+    for (name, values), (dashes, colour) in zip(lines.items(), cycle(_LINES)):
+        axes.plot(places, values, color=colour, linestyle=dashes, linewidth=1.2)
+        key = f'<i style="border-top:3px {dashes} {colour}"></i>'
+        legend.append(f"<span>{key}{escape(name)}</span>")
     drawn = io.BytesIO()
     figure.savefig(drawn, format="svg", metadata={"Date": None})
     return f'{_embedded(drawn, "svg+xml", "chart")}<p class="legend">{" ".join(legend)}</p>'

@@ -16,6 +16,12 @@ class Measure(NamedTuple):
     label: str
     pattern: str
     higher_is_better: bool = False
+    ideal: float | None = None  # if neither higher nor lower is better
+
+    def shortfall(self, value: float) -> float:
+        if self.ideal is not None:
+            return abs(value - self.ideal)
+        return -value if self.higher_is_better else value
 
 
 MEASURES = (
@@ -33,6 +39,8 @@ MEASURES = (
     Measure("mndwi_error", "MNDWI", ".4f"),
     Measure("consistency", "consistency", ".5f"),
     Measure("lpips", "LPIPS", ".4f"),
+    Measure("coverage", "within 1.645 σ", ".1%", ideal=0.9),
+    Measure("top_tenth", "σ's top tenth", ".1%", True),
 )
 
 
@@ -55,7 +63,9 @@ class Evaluation(msgspec.Struct, frozen=True):
     unavailable: dict[str, str]  # why, for each measure that has no figure
     notes: list[str]
     fit: Fit | None = None
-    # Further tables, on other bands or another truth: "swir" and "simulated_pan".
+    # By method that has σ, then by the share of errors that an interval should hold: what it does.
+    calibration: dict[str, Scores] = {}
+    # Further tables: "swir", "simulated_pan", "guides" and "guides_swir".
     sections: dict[str, "Evaluation"] = {}
 
     @property
@@ -81,11 +91,10 @@ class Evaluation(msgspec.Struct, frozen=True):
         """Each method's figure as text, and whether it is the best."""
         values = [scores[measure.key] for scores in self.scores.values()]
         known = [value for value in values if value is not None]
-        best = (max if measure.higher_is_better else min)(known, default=None)
+        best = min(known, key=measure.shortfall, default=None)
+        missing = "-" if known else "unavailable"
         return [
-            ("unavailable", False)
-            if value is None
-            else (format(value, measure.pattern), value == best)
+            (missing, False) if value is None else (format(value, measure.pattern), value == best)
             for value in values
         ]
 

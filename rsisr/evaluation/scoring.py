@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from rsisr.bands import CORE_BANDS
 from rsisr.errors import InputError
 from rsisr.evaluation import fsim, measures
+from rsisr.evaluation.calibration import LEVELS, Calibration
 from rsisr.evaluation.lpips import SMALLEST_SIDE, Lpips
 from rsisr.evaluation.results import CUBIC, MEASURES, Evaluation, Fit, Form, Scores
 from rsisr.grids.arrays import Floats, Mask, Values
@@ -29,8 +30,10 @@ _EXHIBITS = 3
 _LPIPS_WINDOWS, _LPIPS_SIDE = 16, 192
 _FILL_REACH = 16
 _SWIR_INDICES = ("nbr_error", "ndmi_error", "mndwi_error")
+SIGMA_MEASURES = ("coverage", "top_tenth")
 
 Picture = NDArray[np.uint8]
+_Each = TypeVar("_Each")
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,18 @@ class Window:
     # Each result blurred back to its input, less that input: [bands, valid input pixels].
     residuals: dict[str, Values] = field(default_factory=dict)
     place: str = ""
+    sigmas: dict[str, Values] = field(default_factory=dict)  # of the results that have one
 
     def middle(self, side: int) -> "Window":
         """A copy of at most `side` × `side` pixels."""
         top, left = (max(0, length - side) // 2 for length in self.valid.shape)
         part = ..., slice(top, top + side), slice(left, left + side)
-        results = {method: result[part].copy() for method, result in self.results.items()}
-        return Window(self.file, self.truth[part].copy(), self.valid[part].copy(), results, {})
+        results, sigmas = (
+            {method: image[part].copy() for method, image in images.items()}
+            for images in (self.results, self.sigmas)
+        )
+        truth, valid = self.truth[part].copy(), self.valid[part].copy()
+        return Window(self.file, truth, valid, results, sigmas=sigmas)
 
     @property
     def detail(self) -> float:
@@ -89,7 +97,7 @@ def divide(box: Box, side: int) -> list[Box]:
 def sample(boxes: list[Box], usable: Callable[[Box], Mask]) -> tuple[list[Box], str]:
     """A fixed, evenly spread choice of the boxes that hold data, and a note that says so."""
     chosen: list[Box] = []
-    for tried, box in enumerate(_spread(boxes)):
+    for tried, box in enumerate(spread(boxes)):
         if len(chosen) == SAMPLED_WINDOWS:
             height, width = box.shape
             return sorted(chosen), (
@@ -101,15 +109,15 @@ def sample(boxes: list[Box], usable: Callable[[Box], Mask]) -> tuple[list[Box], 
     return sorted(chosen), "Scored on all the ground that has data."
 
 
-def _spread(boxes: list[Box]) -> Iterator[Box]:
+def spread(things: Sequence[_Each]) -> Iterator[_Each]:
     """In steps of the golden ratio, so that however many are taken they cover the whole list."""
-    places = np.arange(len(boxes)) * 0.6180339887 % 1
-    return (boxes[index] for index in places.argsort().argsort())
+    places = np.arange(len(things)) * 0.6180339887 % 1
+    return (things[index] for index in places.argsort().argsort())
 
 
 @dataclass(frozen=True)
 class Trial:
-    """What one form of evaluation sets up. Its windows are made as they are scored."""
+    """What one form of evaluation sets up. Its windows are made as they are scored, by file."""
 
     form: Form
     subject: str
@@ -123,6 +131,7 @@ class Trial:
     unavailable: dict[str, str] = field(default_factory=dict)
     # The last bands that are SWIR at 20 m. If any are, the others only serve the indices.
     swir_count: int = 0
+    left_out: tuple[str, ...] = SIGMA_MEASURES
 
     def index_rows(self, key: str) -> list[int] | None:
         names, wanted = self.band_names, measures.INDICES[key]
@@ -130,9 +139,11 @@ class Trial:
 
     @property
     def measure_keys(self) -> list[str]:
+        keys = [measure.key for measure in MEASURES if measure.key not in _SWIR_INDICES]
         if self.swir_count:
-            return ["gain_db", "psnr", "ssim", "rmse", *filter(self.index_rows, _SWIR_INDICES)]
-        return [measure.key for measure in MEASURES if measure.key not in _SWIR_INDICES]
+            indices = filter(self.index_rows, _SWIR_INDICES)
+            keys = ["gain_db", "psnr", "ssim", "rmse", *indices, *SIGMA_MEASURES]
+        return [key for key in keys if key not in self.left_out]
 
 
 class Pool:
@@ -141,6 +152,11 @@ class Pool:
     def __init__(self) -> None:
         self._sums: dict[str, Any] = defaultdict(float)
         self._weights: dict[str, float] = defaultdict(float)
+        self._calibration: Calibration | None = None
+
+    def add_sigma(self, errors: Values, sigmas: Values) -> None:
+        self._calibration = self._calibration or Calibration(len(errors))
+        self._calibration.add(errors, sigmas)
 
     def add(self, key: str, values: Floats, weights: Floats | None = None) -> None:
         """The last axis is averaged."""
@@ -153,6 +169,7 @@ class Pool:
         band_mse, band_means = means.pop("squared_error"), means.pop("truth")
         if "consistency" in means:
             means["consistency"] = math.sqrt(means["consistency"].mean())
+        means |= self._calibration.scores() if self._calibration else {}
         return {key: float(mean) for key, mean in means.items()} | {
             "psnr": measures.psnr(band_mse.mean()),
             "rmse": math.sqrt(band_mse.mean()),
@@ -162,34 +179,40 @@ class Pool:
 
 def score(trial: Trial, lpips: Lpips | None) -> tuple[Evaluation, list[Window]]:
     """The figures, and the most detailed windows to show beside them."""
-    pools: dict[str, dict[str, Pool]] = defaultdict(lambda: defaultdict(Pool))
+    files: dict[str, dict[str, Scores]] = {}
     places: dict[str, set[str]] = defaultdict(set)
     exhibits: list[Window] = []
     pixels, lpips_step = 0, math.ceil(trial.window_count / _LPIPS_WINDOWS)
-    for index, window in enumerate(_without_gaps(trial.windows)):
-        places[window.place or window.file].add(window.file)
-        _add_measures(pools[window.file], window, trial)
-        if lpips and "lpips" in trial.measure_keys and index % lpips_step == 0:
-            _add_lpips(pools[window.file], window.middle(_LPIPS_SIDE), trial.band_names, lpips)
-        exhibits.append(window.middle(EXHIBIT_SIDE))
-        exhibits = sorted(exhibits, key=lambda exhibit: -exhibit.detail)[:_EXHIBITS]
-        pixels += int(window.valid.sum())
+    numbered = enumerate(_without_gaps(trial.windows))
+    for file, windows in groupby(numbered, lambda each: each[1].file):
+        pools: dict[str, Pool] = defaultdict(Pool)
+        for index, window in windows:
+            places[window.place or file].add(file)
+            _add_measures(pools, window, trial)
+            if lpips and "lpips" in trial.measure_keys and index % lpips_step == 0:
+                _add_lpips(pools, window.middle(_LPIPS_SIDE), trial.band_names, lpips)
+            exhibits.append(window.middle(EXHIBIT_SIDE))
+            exhibits = sorted(exhibits, key=lambda exhibit: -exhibit.detail)[:_EXHIBITS]
+            pixels += int(window.valid.sum())
+        files[file] = _file_scores(pools, trial.scale)
     if not pixels:
         raise InputError(
             trial.subject,
             f"shares no pixel with {trial.against} that is free of nodata and cloud",
             "give data that overlap on clear ground",
         )
-    files = {name: _file_scores(methods, trial.scale) for name, methods in pools.items()}
 
-    def mean_of(names: set[str], method: str) -> Scores:
-        found = [files[name][method] for name in sorted(names) if method in files[name]]
-        return _average(found, trial.measure_keys)
+    def mean_of(method: str, keys: Sequence[str]) -> Scores:
+        by_place = (
+            [files[name][method] for name in sorted(names) if method in files[name]]
+            for names in places.values()
+        )
+        return _average([_average(found, keys) for found in by_place], keys)
 
-    scores = {
-        method: _average([mean_of(names, method) for names in places.values()], trial.measure_keys)
-        for method in {method: None for file in files.values() for method in file}
-    }
+    # The file that has the most methods has them in their order.
+    methods = {m: None for file in sorted(files.values(), key=len, reverse=True) for m in file}
+    scores = {method: mean_of(method, trial.measure_keys) for method in methods}
+    curves = {m: mean_of(m, LEVELS) for m in methods if scores[m].get("coverage") is not None}
     gains = {
         name: {method: found["gain_db"] or 0.0 for method, found in file.items()}
         for name, file in files.items()
@@ -197,11 +220,13 @@ def score(trial: Trial, lpips: Lpips | None) -> tuple[Evaluation, list[Window]]:
     why = _band_needs(trial) | trial.unavailable
     unavailable = {
         key: why.get(key, "too few valid pixels lie together")
-        for key, value in scores[CUBIC].items()
-        if value is None
+        for key in trial.measure_keys
+        if all(found[key] is None for found in scores.values())
     }
     heading = trial.form, trial.subject, trial.against, len(files), pixels
-    return Evaluation(*heading, scores, gains, unavailable, trial.notes, trial.fit), exhibits
+    return Evaluation(
+        *heading, scores, gains, unavailable, trial.notes, trial.fit, curves
+    ), exhibits
 
 
 def _without_gaps(windows: Iterable[Window]) -> Iterator[Window]:
@@ -228,7 +253,10 @@ def _add_measures(pools: dict[str, Pool], window: Window, trial: Trial) -> None:
     for method, every_band in window.results.items():
         pool, result = pools[method], every_band[scored]
         pool.add("truth", truth[:, valid])
-        pool.add("squared_error", (result - truth)[:, valid] ** 2)
+        errors = (result - truth)[:, valid]
+        pool.add("squared_error", errors**2)
+        if method in window.sigmas:
+            pool.add_sigma(errors, window.sigmas[method][scored][:, valid])
         if true_features:
             pool.add("fsim", *fsim.similarity(fsim.features(result), true_features, valid))
         for key in keys & measures.BY_PIXEL.keys():
@@ -258,6 +286,6 @@ def _file_scores(pools: dict[str, Pool], scale: float) -> dict[str, Scores]:
     }
 
 
-def _average(rows: list[Scores], keys: list[str]) -> Scores:
+def _average(rows: list[Scores], keys: Sequence[str]) -> Scores:
     columns = {key: [value for row in rows if (value := row.get(key)) is not None] for key in keys}
     return {key: fmean(values) if values else None for key, values in columns.items()}

@@ -7,10 +7,13 @@ from typing import Self
 
 import numpy as np
 import torch
+from affine import Affine
+from rasterio.crs import CRS
+from torch import Tensor
 
 from rsisr.bands import CORE_BANDS, Band
-from rsisr.engine import Guide
-from rsisr.evaluation.methods import Method
+from rsisr.engine import Guide, PanGuide
+from rsisr.evaluation.methods import PAN, Method
 from rsisr.evaluation.scoring import Window
 from rsisr.grids.arrays import Floats, Mask, Raster, Values
 from rsisr.grids.box import Box
@@ -121,6 +124,17 @@ def scene_of(values: Values | Raster, grid: Grid, bands: Sequence[Band] | int) -
     return replace(part(core), further=further, chosen=known or None)
 
 
+def landsat_of(
+    pixels: Tensor, pan: Tensor | None, bands: Sequence[Band] | int
+) -> tuple[Scene, dict[str, Guide]]:
+    """A dataset's input and its pan band. It lies on any map in metres, for registration's sake."""
+    grid = Grid(CRS.from_epsg(32631), Affine.scale(30, -30), *pixels.shape[1:])
+    scene = scene_of(pixels.numpy(), grid, bands)
+    if pan is None:
+        return scene, {}
+    return scene, {PAN: PanGuide(scene_of(pan.numpy(), grid.refined(2), 1), 1.0)}
+
+
 class Upscaled:
     """A method's result, computed where it is read."""
 
@@ -188,8 +202,12 @@ def read_windows(
     compared: Mapping[str, Raster],
     source: Raster | None = None,
     results: Mapping[str, Raster] = {},
+    sigmas: Mapping[str, Raster] = {},
 ) -> Iterator[Window]:
-    """`compared` is what is scored of each of the `results`, which were made from `source`."""
+    """`compared` is what is scored of each of the `results`, which were made from `source`.
+
+    `sigmas` lie on the truth's grid.
+    """
     on_grid = {method: Regridded(raster, truth.grid) for method, raster in compared.items()}
     for box in boxes:
         read = {method: raster.read(box) for method, raster in on_grid.items()}
@@ -198,4 +216,6 @@ def read_windows(
         left = {}
         if source:
             left = _residuals(results, source, PixelMap(source.grid, truth.grid).source_box(box))
-        yield Window(file, reference, valid, {m: values for m, (values, _) in read.items()}, left)
+        found = {method: values for method, (values, _) in read.items()}
+        expected = {method: sigma.read(box)[0] for method, sigma in sigmas.items()}
+        yield Window(file, reference, valid, found, left, sigmas=expected)

@@ -28,8 +28,8 @@ from rsisr.training.validation import whole_images
 HOSTILE = "<img src=x onerror=alert(1)>[bold]$title"
 
 
-def write_dataset(folder, kind="simulated", bands=4, scale=3, extra=()):
-    """The test split has two places, one of them on two dates. Only "c" has the `extra` parts."""
+def write_dataset(folder, kind="simulated", bands=4, scale=3, extra=(), has_series=False):
+    """In the test split, only "c" has the `extra` parts. In a series, "d" is its other date."""
     arrays, items = {}, []
     pieces = [("a", "train", 180), ("b", "train", 180), ("c", "test", 96), ("d", "test", 96)]
     for seed, (name, split, side) in enumerate([*pieces, (HOSTILE, "test", 72)]):
@@ -43,7 +43,9 @@ def write_dataset(folder, kind="simulated", bands=4, scale=3, extra=()):
         }
         arrays |= {f"{name}/{part}": values for part, values in parts.items()}
         item = describe_item(name, split, "shard", parts)
-        items.append(msgspec.structs.replace(item, place=name.replace("d", "c")))
+        items.append(
+            msgspec.structs.replace(item, place=name.replace("d", "c") if has_series else name)
+        )
     folder.mkdir()
     (folder / "shard").write_bytes(encode_shard(arrays))
     manifest = Manifest(kind, bands, scale, 1e-4, "", items)
@@ -62,7 +64,8 @@ def run(*arguments):
     )
 
 
-def test_gains_are_averaged_over_a_place_s_files_and_then_over_places(simulated):
+def test_gains_are_averaged_over_a_place_s_files_and_then_over_places(tmp_path):
+    simulated = write_dataset(tmp_path / "series", has_series=True)
     found = evaluate(simulated)
     scores = found.scores
     assert list(scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
@@ -99,7 +102,7 @@ def test_swir_is_measured_one_step_up(tmp_path):
         error.square().mean().item() ** 0.5, rel=0.1
     )
     assert list(found.scores) == ["cubic", "linear", "fast", "linear + pan", "fast + pan"]
-    assert found.rows()[0][-3:] == ["NBR", "NDMI", "MNDWI"]
+    assert found.rows()[0][-5:-2] == ["NBR", "NDMI", "MNDWI"]
 
 
 def test_pairs_without_pan_score_that_mode_on_simulated_landsat(tmp_path):
@@ -132,6 +135,7 @@ def test_images_need_weights_of_their_own_bands_and_scale(tmp_path):
     assert found.scores[str(weights)] == found.scores["cubic"]
     assert found.scores["linear"]["gain_db"] > 0
     assert set(found.unavailable) == {"ndvi_error", "lpips"}
+    assert not found.calibration
 
 
 def test_the_table_and_the_json_hold_the_same_figures(simulated):
@@ -153,7 +157,8 @@ def test_the_report_stands_alone_and_escapes_names(simulated, tmp_path):
     assert "<img src=x" not in page
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert page.count('type="range"') == 3
-    assert page.count("image/svg+xml") == 6
+    assert page.count("image/svg+xml") == 2 * 3 + 1
+    assert page.count("<figcaption>fast + pan: σ") == 3
 
 
 @pytest.mark.parametrize(

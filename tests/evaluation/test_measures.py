@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from rsisr.bands import CORE_BANDS
 from rsisr.evaluation import fsim, measures, report
+from rsisr.evaluation.calibration import LEVELS, Calibration
 from rsisr.evaluation.lpips import Lpips
 from rsisr.evaluation.scoring import SAMPLED_WINDOWS, Trial, Window, divide, sample, score
 from rsisr.grids.box import Box
@@ -106,3 +107,23 @@ def test_a_large_raster_is_sampled_evenly_where_it_has_data():
     assert "sample" in note
     assert min(box.left for box in chosen) > 11_500
     assert {box.top // 5750 for box in chosen} == {0, 1, 2, 3}
+
+
+def test_sigma_is_ranked_in_each_band_over_all_of_a_file_s_windows():
+    random, calibration = np.random.default_rng(0), Calibration(2)
+    sigmas = np.sort(random.lognormal(-6, 0.7, 40_000)) * np.array([[1], [30]])
+    errors = random.normal(0, sigmas)
+    for window in np.split(np.arange(40_000), 4):
+        calibration.add(errors[:, window], sigmas[:, window])
+    calibration.add(np.ones((2, 9000)), np.zeros((2, 9000)))  # nodata
+    found, squares = calibration.scores(), errors**2
+    assert [found[level] for level in LEVELS] == pytest.approx([*map(float, LEVELS)], abs=0.01)
+    assert found["coverage"] == pytest.approx(np.mean(abs(errors) < 1.645 * sigmas), abs=1e-4)
+    held = squares[:, -4000:].sum(1) / squares.sum(1)
+    assert found["top_tenth"] == pytest.approx(held.mean(), abs=1e-3)
+
+
+def test_a_sigma_that_is_alike_everywhere_points_at_nothing():
+    calibration = Calibration(1)
+    calibration.add(np.linspace(0, 1, 100)[None], np.ones((1, 100)))
+    assert calibration.scores()["top_tenth"] == pytest.approx(0.1)
