@@ -15,7 +15,7 @@ from rsisr.dataset.store import Dataset
 from rsisr.errors import TrainingError, UsageError
 from rsisr.nets.catalog import Header, read_header
 from rsisr.nets.hardware import choose_device, choose_precision, own_settings, usable_cores
-from rsisr.nets.recipe import StageName
+from rsisr.nets.recipe import StageName, Training
 from rsisr.nets.stages import Stages
 from rsisr.nets.weights import load_network, load_stages, shipped_stages
 from rsisr.nets.wrapper import Upscaler
@@ -114,11 +114,12 @@ def _trainer(
             start.initialize(network, weights, sampler, state.seed)
         network.to(ranks.device).precision = choose_precision(precision, ranks.device)
         return Trainer(network, stages, data, ranks, state.seed)
-    network = load_network(weights) if weights else Upscaler(recipe)
-    network.recipe, stages = recipe, stages or shipped_stages()
+    unplanned = msgspec.structs.replace(recipe, training=Training())
+    network = load_network(weights) if weights else Upscaler(unplanned)
+    stages = stages or shipped_stages()
     if recipe.training.refit_linear:  # a stage from scratch
         stages.add_module(recipe.training.stage, Stages().get_submodule(recipe.training.stage))
-    trainer = StageTrainer(network, stages, data, ranks, state.seed)
+    trainer = StageTrainer(network, stages, recipe.training, data, ranks, state.seed)
     if recipe.training.refit_linear and not resuming:
         trainer.fit_filters()
     return trainer

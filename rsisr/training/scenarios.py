@@ -66,7 +66,10 @@ class SeriesSampler:
     def __init__(self, dataset: Dataset, split: Split, patch_size: int) -> None:
         self.patches = Sampler(dataset, patch_size, 2, split)
         self.others = {
-            item: sorted(set(series) - {item}, key=lambda other: _apart(series, item, other))
+            item: sorted(
+                (other for other in series if other.acquisition != item.acquisition),
+                key=lambda other: _apart(series, item, other),
+            )
             for series in dataset.places(split)
             for item in series
         }

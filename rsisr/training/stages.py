@@ -49,10 +49,16 @@ class StageTrainer:
     """It offers a run what `Trainer` does."""
 
     def __init__(
-        self, model: Upscaler, stages: Stages, dataset: Dataset, ranks: Ranks, seed: int
+        self,
+        model: Upscaler,
+        stages: Stages,
+        plan: Training,
+        dataset: Dataset,
+        ranks: Ranks,
+        seed: int,
     ) -> None:
         self.model, self.stages, self.ranks, self.seed = model, stages.to(ranks.device), ranks, seed
-        self.plan = plan = model.recipe.training
+        self.plan = plan
         self.stage = stages.eval().get_submodule(str(plan.stage))
         self.learner = Learner(self.stage, plan, ranks)
         self.parts: Parts = {"model": model, "stages": stages, "optimizer": self.learner.optimizer}
@@ -115,8 +121,8 @@ class StageTrainer:
 
     def save_best(self, folder: RunFolder, header: Header) -> None:
         # The model keeps its own plan, and its ranges for 8-bit inference.
-        recipe = replace(header.recipe, training=Training())
-        header = replace(header, recipe=recipe, peaks=getattr(self.model.body, "peaks", []))
+        peaks = getattr(self.model.body, "peaks", [])
+        header = replace(header, recipe=self.model.recipe, peaks=peaks)
         folder.write(folder.best, encode_weights(self.model, header, self.stages))
 
     def finish(self, folder: RunFolder) -> None:
