@@ -32,11 +32,14 @@ def render_report(
     page = Template(resources.files("rsisr.evaluation").joinpath("report.html").read_text("utf-8"))
     sections = (
         f"<h2>Against {escape(section.against)}</h2>{_score_table(section)}"
+        + _calibration(section, is_open=False)
         for section in evaluation.sections.values()
     )
     return page.substitute(
         title=escape(evaluation.title),
-        scores=_score_table(evaluation) + "".join(sections),
+        scores=_score_table(evaluation)
+        + _calibration(evaluation, is_open=True)
+        + "".join(sections),
         exhibits="".join(_exhibit(window, n, band_names) for n, window in enumerate(exhibits, 1)),
         files=_file_table(evaluation) if evaluation.files > 1 else "",
     )
@@ -58,7 +61,7 @@ def _score_table(evaluation: Evaluation) -> str:
     rows = zip(*map(evaluation.cells, measures), strict=True)
     remarks = "".join(f"<li>{escape(remark)}</li>" for remark in evaluation.remarks)
     table = _table(map(_heading, measures), zip(evaluation.scores, rows, strict=True))
-    return f"{table}<ul>{remarks}</ul>{_calibration(evaluation)}"
+    return f"{table}<ul>{remarks}</ul>"
 
 
 def _heading(measure: Measure) -> str:
@@ -66,7 +69,7 @@ def _heading(measure: Measure) -> str:
     return f"{measure.label}\N{NO-BREAK SPACE}{aim}" if measure.ideal is None else measure.label
 
 
-def _calibration(evaluation: Evaluation) -> str:
+def _calibration(evaluation: Evaluation, is_open: bool) -> str:
     if not evaluation.calibration:
         return ""
     expected = 100 * np.array(LEVELS, float)
@@ -76,8 +79,9 @@ def _calibration(evaluation: Evaluation) -> str:
     }
     chart = _chart(lines, expected, "expected coverage, %", "observed coverage, %")
     return (
-        "<h3>Calibration of σ</h3><p>The share of errors that each interval of σ holds. Under the "
-        f'ideal line σ is too small; above it, too large.</p><div class="calibration">{chart}</div>'
+        f"<details{' open' * is_open}><summary>Calibration of σ</summary><p>The share of errors "
+        "that each interval of σ holds. Under the ideal line σ is too small; above it, too large."
+        f'</p><div class="calibration">{chart}</div></details>'
     )
 
 
@@ -91,18 +95,17 @@ def _file_table(evaluation: Evaluation) -> str:
         for file, gains in evaluation.file_gains.items()
     )
     table = _table(evaluation.scores, rows)
-    return f"<details><summary>Each file's gain over cubic, dB</summary>{table}</details>"
+    return f"<hr><details><summary>Each file's gain over cubic, dB</summary>{table}</details>"
 
 
 def _exhibit(window: Window, number: int, band_names: tuple[str, ...]) -> str:
     truth, pictures = window.true_colour(band_names)
     maps, brightest = _error_maps(window)
-    figures = "".join(
-        f'<div class="{"pair" * (len(each) > 1)}">{"".join(starmap(_figure, each.items()))}</div>'
-        for each in maps
-    )
+    figures = "".join(f"<div>{''.join(starmap(_figure, each.items()))}</div>" for each in maps)
+    height, width = window.valid.shape
     return (
-        f"<section><h2>Window {number}: {escape(window.file)}</h2>"
+        f'<section style="--aspect:{width / height:.3f}">'
+        f"<h2>Window {number}: {escape(window.file)}</h2>"
         f'<div class="columns">{_slider(pictures | {_REFERENCE: truth})}'
         f"<div>{_spectra(window, band_names)}</div></div>"
         f"<h3>Error maps{', and σ' * bool(window.sigmas)}</h3><p>RMS over the bands, from black "

@@ -70,7 +70,9 @@ class Evaluation(msgspec.Struct, frozen=True):
 
     @property
     def measures(self) -> list[Measure]:
-        return [measure for measure in MEASURES if measure.key in self.scores[CUBIC]]
+        """Those that have figures."""
+        keys = self.scores[CUBIC].keys() - self.unavailable.keys()
+        return [measure for measure in MEASURES if measure.key in keys]
 
     @property
     def title(self) -> str:
@@ -80,7 +82,7 @@ class Evaluation(msgspec.Struct, frozen=True):
     def remarks(self) -> list[str]:
         """The notes, then one line for each reason that measures are missing."""
         labels: dict[str, list[str]] = {}
-        for measure in self.measures:
+        for measure in MEASURES:
             if why := self.unavailable.get(measure.key):
                 labels.setdefault(why, []).append(measure.label)
         return self.notes + [
@@ -92,18 +94,15 @@ class Evaluation(msgspec.Struct, frozen=True):
         values = [scores[measure.key] for scores in self.scores.values()]
         known = [value for value in values if value is not None]
         best = min(known, key=measure.shortfall, default=None)
-        missing = "-" if known else "unavailable"
         return [
-            (missing, False) if value is None else (format(value, measure.pattern), value == best)
+            ("-", False) if value is None else (format(value, measure.pattern), value == best)
             for value in values
         ]
 
     def rows(self) -> list[list[str]]:
-        """A heading, then a row for each method, without the measures that are unavailable."""
+        """A heading, then a row for each method."""
         columns = [["method", *self.scores]] + [
-            [measure.label, *(text for text, _ in self.cells(measure))]
-            for measure in self.measures
-            if measure.key not in self.unavailable
+            [measure.label, *(text for text, _ in self.cells(measure))] for measure in self.measures
         ]
         return [list(row) for row in zip(*columns, strict=True)]
 
