@@ -62,7 +62,10 @@ def landsat_item(
             path = folder / name / f"{name}_SR_B{number}.TIF"
             write_raster(path, encode(band[rows]), transform=place, nodata=0, **options)
             units = [{"nodata": 0, "scale": 2.75e-5, "offset": -0.2}]
-            assets[key] = path, {"eo:bands": [{"common_name": key}], "raster:bands": units}
+            assets[key] = (
+                path,
+                {"eo:bands": [{"name": key, "common_name": key}], "raster:bands": units},
+            )
     if level == 1:
         fine = np.tensordot((0.08, 0.5, 0.42), truth[:3], 1)
         at = 1.5 + 1.5 * np.arange(2 * len(codes) - 1)

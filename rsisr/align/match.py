@@ -132,13 +132,15 @@ class _Registration:
         )
 
 
-def measure_shift(scene: Scene, reference: Scene) -> tuple[float, float] | None:
+def measure_shift(
+    scene: Scene, reference: Scene, *, blur_metres: float = BLUR_METRES
+) -> tuple[float, float] | None:
     """Metres east and north from the scene's features to the reference's, of any date.
 
     None if the two share no clear ground that matches.
     """
     try:
-        return _Registration(scene, reference, _QUICK_WINDOWS, sigmas=EDGES).shift_m
+        return _Registration(scene, reference, _QUICK_WINDOWS, blur_metres, EDGES).shift_m
     except NoMatchError:
         return None
 

@@ -16,7 +16,7 @@ from rsisr.grids.arrays import Mask, Raster
 from rsisr.grids.box import Box
 from rsisr.jobs.preparation import prepare
 from rsisr.jobs.request import Request
-from rsisr.jobs.series.crops import Crop, lacks_files
+from rsisr.jobs.series.crops import Crop
 from rsisr.jobs.series.cube import Cube
 from rsisr.jobs.series.harmony import near_pairs
 from rsisr.nets.catalog import digest, model_names, shipped_weights
@@ -29,9 +29,6 @@ def series_trial(
     folder: Path, models: Sequence[str], weights: Sequence[Path], loader: Loader
 ) -> Trial:
     cube = Cube.open(folder)
-    for crop in cube.dates:
-        if error := lacks_files(crop, cube.crops):
-            raise error
     pairs, notes = [], []
     for landsat, held_out in sorted(near_pairs(cube.dates, HELD_OUT_DAYS), key=lambda p: p[0].name):
         with landsat.open(cube.crops) as scene, held_out.open(cube.crops) as reference:

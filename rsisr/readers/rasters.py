@@ -3,11 +3,13 @@
 import math
 import os
 import re
+import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,7 @@ MAX_HANDLES = 8
 # Sizes above anything real. Past them a file is refused from its header alone.
 MAX_SIDE, MAX_PIXELS, MAX_BANDS = 500_000, 10**10, 4096
 MAX_BLOCK_BYTES = 512 * 2**20
+_COPIED_SIDE = 2048  # a multiple of every usual block size, so that no block is fetched twice
 
 
 class Storage(ABC):
@@ -59,6 +62,11 @@ class Storage(ABC):
 
     def close(self) -> None:
         return None
+
+    def take_header(self, other: "Storage") -> None:
+        self.label, self.grid, self.tags = other.label, other.grid, other.tags
+        self.dtypes, self.names, self.nodatas = other.dtypes, other.names, other.nodatas
+        self.scales, self.offsets, self.has_mask = other.scales, other.offsets, other.has_mask
 
 
 class RasterFile(Storage):
@@ -170,6 +178,33 @@ class RasterFile(Storage):
                 # A handle that failed once can serve the same block as zeros the next time.
                 if self._borrowed is None:
                     self._idle.append(dataset) if is_kept else dataset.close()
+
+
+class RasterCopy(Storage):
+    """A box of another raster, read once and kept decoded in a temporary file."""
+
+    def __init__(self, other: Storage, box: Box) -> None:
+        self.take_header(other)
+        self.grid, count = other.grid.cropped(box), len(other.dtypes)
+        with tempfile.TemporaryFile() as spool:
+            kind, shape = np.result_type(*self.dtypes), (count + self.has_mask, *box.shape)
+            self._planes = np.asarray(np.memmap(spool, kind, "w+", shape=shape))
+        tops = range(box.top - box.top % _COPIED_SIDE, box.bottom, _COPIED_SIDE)
+        lefts = range(box.left - box.left % _COPIED_SIDE, box.right, _COPIED_SIDE)
+        for corner in product(tops, lefts):
+            part = Box(0, 0, _COPIED_SIDE, _COPIED_SIDE).moved(*corner) & box
+            values = np.empty((count, *part.shape), np.float32)
+            other.read(tuple(range(1, count + 1)), part, values)
+            self._planes[:count, *part.within(box)] = values
+            if self.has_mask:
+                self._planes[count, *part.within(box)] = other.read_mask(part)
+
+    def read(self, indexes: tuple[int, ...], box: Box, out: Values) -> None:
+        for index, band in zip(indexes, out, strict=True):
+            band[:] = self._planes[index - 1, *box.within(self.grid.box)]
+
+    def read_mask(self, box: Box) -> Mask:
+        return np.asarray(self._planes[-1, *box.within(self.grid.box)] > 0)
 
 
 def result_tags_of(path: Source) -> dict[str, str] | None:

@@ -3,17 +3,14 @@
 import datetime
 import os
 import re
-import tempfile
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import product
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
-
-import numpy as np
 
 from rsisr.bands import CORE_BANDS, Band
 from rsisr.errors import FetchError, InputError, UsageError, redacted
@@ -28,7 +25,7 @@ from rsisr.readers.identity import Identity, identify, number
 from rsisr.readers.locations import file_name, gdal_path, local_file, unsigned
 from rsisr.readers.mtl import parse_mtl
 from rsisr.readers.pixels import Channel, Pixels, Zero
-from rsisr.readers.rasters import RasterFile, Storage
+from rsisr.readers.rasters import RasterCopy, RasterFile, Storage
 from rsisr.readers.scene import Layer, QualityLayer
 from rsisr.readers.sensors import (
     MSI,
@@ -50,8 +47,6 @@ _AZURE = ".blob.core.windows.net"
 _PLANETARY_ACCOUNTS = ("landsateuwest", "sentinel2l2a01")
 _PICTURE_ROLES = {"thumbnail", "overview", "visual", "metadata"}
 _RASTER_TYPE = re.compile(r"image/.*(tiff|jp2)")
-_FETCHED_SIDE = 2048  # a multiple of every usual block size, so that no block is fetched twice
-_HEADER = "label", "grid", "dtypes", "names", "nodatas", "scales", "offsets", "tags", "has_mask"
 _signing = threading.Lock()
 
 
@@ -189,7 +184,7 @@ class StacItem:
         shown = [name for name in wanted if name in self.assets]
         files = {self.assets[name].href: self.assets[name] for name in shown}
         with ThreadPoolExecutor(len(files) or 1) as pool:
-            copies = {href: pool.submit(_Copy, asset, window) for href, asset in files.items()}
+            copies = {href: pool.submit(_fetch, asset, window) for href, asset in files.items()}
         return {name: copies[self.assets[name].href].result() for name in shown}
 
 
@@ -330,7 +325,7 @@ class _AssetFile(Storage):
     def __init__(self, asset: Asset) -> None:
         self._asset, self._renewing = asset, threading.Lock()
         self._file = RasterFile(asset.address(), redacted(asset.href))
-        vars(self).update({name: getattr(self._file, name) for name in _HEADER})
+        self.take_header(self._file)
 
     @property
     def paths(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -362,35 +357,9 @@ class _AssetEntry(Entry):
         return _AssetFile(self.asset)
 
 
-class _Copy(Storage):
-    """The part of an asset under a window, in a temporary file."""
-
-    def __init__(self, asset: Asset, window: Grid) -> None:
-        file = _AssetFile(asset)
-        vars(self).update({name: getattr(file, name) for name in _HEADER})
+def _fetch(asset: Asset, window: Grid) -> RasterCopy:
+    with closing(_AssetFile(asset)) as file:
         box = PixelMap(file.grid, window).source_box(window.box) & file.grid.box
         if box.is_empty:
-            raise InputError(self.label, "does not reach the area", "correct the item's geometry")
-        self.grid, count = file.grid.cropped(box), len(file.dtypes)
-        with tempfile.TemporaryFile() as spool:
-            shape = count + file.has_mask, *box.shape
-            self._planes = np.memmap(spool, np.result_type(*file.dtypes), "w+", shape=shape)
-        tops = range(box.top - box.top % _FETCHED_SIDE, box.bottom, _FETCHED_SIDE)
-        lefts = range(box.left - box.left % _FETCHED_SIDE, box.right, _FETCHED_SIDE)
-        try:
-            for corner in product(tops, lefts):
-                part = Box(0, 0, _FETCHED_SIDE, _FETCHED_SIDE).moved(*corner) & box
-                values = np.empty((count, *part.shape), np.float32)
-                file.read(tuple(range(1, count + 1)), part, values)
-                self._planes[:count, *part.within(box)] = values
-                if file.has_mask:
-                    self._planes[count, *part.within(box)] = file.read_mask(part)
-        finally:
-            file.close()
-
-    def read(self, indexes: tuple[int, ...], box: Box, out: Values) -> None:
-        for index, band in zip(indexes, out, strict=True):
-            band[:] = self._planes[index - 1, *box.within(self.grid.box)]
-
-    def read_mask(self, box: Box) -> Mask:
-        return np.asarray(self._planes[-1, *box.within(self.grid.box)] > 0)
+            raise InputError(file.label, "does not reach the area", "correct the item's geometry")
+        return RasterCopy(file, box)

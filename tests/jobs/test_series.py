@@ -2,7 +2,9 @@
 
 import datetime
 import json
+import runpy
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +12,7 @@ import odc.stac
 import pystac
 import pytest
 import rasterio
+from affine import Affine
 from catalogues import (
     BOX,
     INNER,
@@ -23,7 +26,7 @@ from catalogues import (
     sentinel2_item,
     stac_api,
 )
-from products import CRS
+from products import CRS, LANDSAT_TRANSFORM, write_landsat
 from running import read, rms
 from skimage.registration import phase_cross_correlation
 
@@ -116,6 +119,24 @@ def test_no_step_between_sensors_and_no_jitter_between_dates(cube):
         shift = phase_cross_correlation(truth[3], found[3], upsample_factor=50)[0]
         assert np.abs(shift).max() < 0.1
     assert rms(LANDSAT[INNER] - truth) > 4 * rms(found - truth)
+
+
+def test_crops_that_have_changed_move_no_date(tmp_path):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples" / "offline_series.py")
+    items = [example["sentinel2"](tmp_path, day).to_dict() for day in (0, 35, 100)]
+    made = rsisr.series(save(tmp_path / "in.json", items), tmp_path / "cube", **QUICK)
+    assert [date.notes["moved"] for date in made.dates] == ["0.0 m east, 0.0 m north"] * 3
+
+
+def test_southern_landsat_lies_in_sentinel2s_zone(tmp_path):
+    south = Affine.translation(0, -7_500_000) @ LANDSAT_TRANSFORM
+    write_landsat(tmp_path / "scene", transform=south)
+    box = {"bbox": [350_500, 7_849_000, 351_500, 7_849_800], "bbox_crs": "EPSG:32733"}
+    (date,) = rsisr.series(tmp_path, tmp_path, **QUICK | box).dates
+    result = read(date.outputs[0])
+    assert (result.crs, list(result.bounds)) == ("EPSG:32733", box["bbox"]) and result.valid.all()
+    # The cube lies in its own source, and is not taken for more scenes.
+    assert statuses(rsisr.series(tmp_path, tmp_path, **QUICK | box)) == {date.name: "skipped"}
 
 
 def test_cloud_is_judged_over_the_area_and_masked(cube):

@@ -57,7 +57,7 @@ def test_a_file_a_url_and_an_object_give_what_the_product_does(tmp_path, server,
     assert made.output.name == f"{landsat['id']}.tif"
 
 
-def test_items_guide_match_lend_a_grid_and_a_pan_band(tmp_path, landsat):
+def test_items_guide_match_lend_a_grid_and_a_pan_band(tmp_path):
     reference = sentinel2_item(tmp_path, "2020-06-17", TRUTH)
     item = pystac.Item.from_file(save(tmp_path / "s2.json", reference))
     pan = save(tmp_path / "l1.json", landsat_item(tmp_path, "2020-06-15", TRUTH, level=1))
@@ -66,6 +66,9 @@ def test_items_guide_match_lend_a_grid_and_a_pan_band(tmp_path, landsat):
     assert result.shape == (96, 96) and result.offsets == (-0.1,) * 4
     assert [guide["days"] for guide in result.result.guides] == [2]
     assert result.tags["RSISR_PAN"].startswith("used")
+    plain = upscaled(source, model="linear").path
+    assert rsisr.evaluate(plain, item, input=source, lpips=False).scores["result"]["gain_db"] > 0
+    assert rsisr.inspect(source)["date"] == "2020-06-15"
 
 
 @pytest.mark.parametrize(

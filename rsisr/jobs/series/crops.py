@@ -8,9 +8,9 @@ import math
 import re
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rsisr.bands import Band
+from rsisr.bands import CORE_BANDS, Band
 from rsisr.errors import InputError
 from rsisr.grids.area import Area
 from rsisr.grids.arrays import Mask, Raster, Values
@@ -29,8 +29,13 @@ from rsisr.grids.mapping import PixelMap
 from rsisr.grids.tiles import plan_tiles
 from rsisr.jobs.plan import require_units
 from rsisr.jobs.series.granules import LANDSAT, OpenGranule, Overpass
-from rsisr.readers import QualityLayer, Scene, open_scene, open_sentinel2
-from rsisr.readers.pixels import Pixels
+from rsisr.readers import Layer, QualityLayer, Scene
+from rsisr.readers.archive import Entry
+from rsisr.readers.assembly import Contents, landsat_scene, sentinel2_scene
+from rsisr.readers.bandfiles import band_file
+from rsisr.readers.identity import Identity, identify
+from rsisr.readers.pixels import Channel, Pixels
+from rsisr.readers.rasters import RasterCopy
 from rsisr.writers.cog import CogWriter
 from rsisr.writers.creation import CreationOptions
 from rsisr.writers.publish import hidden_beside, output_errors
@@ -43,6 +48,8 @@ _MARGIN_METRES = 750  # what the models and the guides' regression see beyond th
 _LEAST_SIDE_METRES = 4000  # for co-registration to have ground to go by
 _SURVEY_METRES = 30
 _FADE_METRES = 1000  # over which one granule gives way to another
+_KEPT_OPEN, _SMALL_PIXELS = 8, 1200**2
+_PAN = "B8"
 _CREATION = CreationOptions(block_shape=(256, 256), overviews=False)
 
 
@@ -59,7 +66,12 @@ class Crop(msgspec.Struct, frozen=True):
     stamp: str  # of the granules that were on offer
     cloud: float | None  # percent of the part of the area that it covers; None without a QA band
     clear: float  # percent of the whole area
+    pixels: int  # of 10 m, in its window
     is_kept: bool = False  # whether it was clear enough for its files to be written
+
+    @property
+    def is_small(self) -> bool:
+        return self.pixels <= _SMALL_PIXELS
 
     def folder(self, root: Path) -> Path:
         return root / self.kind / self.name
@@ -69,9 +81,41 @@ class Crop(msgspec.Struct, frozen=True):
 
     def open(self, root: Path, bands: Sequence[Band] | None = None) -> Scene:
         """With the core bands, and `bands` as those to write."""
-        opener = open_scene if self.kind == LANDSAT else open_sentinel2
-        scene = opener(self.folder(root), bands)
-        return replace(scene, source=self.name, date=self.day, time=self.time, level=self.level)
+        folder = self.folder(root)
+        if not folder.is_dir():
+            remedy = "run rsisr series again, with sources and dates that hold it"
+            raise InputError(folder, "is missing", remedy)
+        version = folder.stat().st_ino, folder.stat().st_mtime_ns
+        opener = _open_small if self.is_small else _open
+        return opener(self, folder, version, tuple(bands or CORE_BANDS))
+
+
+def _open(crop: Crop, folder: Path, version: object, bands: tuple[Band, ...]) -> Scene:
+    channels, paths = {}, sorted(folder.glob("*.tif"))
+    for found in filter(None, (band_file(Entry.at(str(path))) for path in paths)):
+        if found.band.band in (None, *CORE_BANDS, *bands):
+            channels[found.band.text] = Channel(
+                found.band, _copied(found.entry) if crop.is_small else found.entry
+            )
+    pan = channels.pop(_PAN, None)
+    contents = Contents(
+        crop.name,
+        list(channels.values()),
+        Identity(date=crop.day) | identify(paths[0].name if paths else ""),
+        pan=Layer(pan.holder.label, partial(Pixels, [pan])) if pan else None,
+    )
+    scene = (landsat_scene if crop.kind == LANDSAT else sentinel2_scene)(contents, bands)
+    return replace(scene, time=crop.time, level=crop.level)
+
+
+# Neighbouring dates share their guides, and all share the reference. Closing a copy does nothing.
+_open_small = lru_cache(maxsize=_KEPT_OPEN)(_open)
+
+
+def _copied(entry: Entry) -> RasterCopy:
+    """Registration reads hundreds of tiny windows, and each call of GDAL has its price."""
+    with closing(entry.raster) as file:
+        return RasterCopy(file, file.grid.box)
 
 
 @dataclass(frozen=True)
@@ -103,8 +147,8 @@ def take_crop(
     root: Path | None,
 ) -> Crop:
     """Its files go under `root`, if one is given and the area is clear enough."""
-    with ExitStack() as closing:
-        offered = [OpenGranule(each, site.window, bands, closing) for each in overpass.granules]
+    with ExitStack() as opened:
+        offered = [OpenGranule(each, site.window, bands, opened) for each in overpass.granules]
         used, cloud, clear = _survey(offered, site)
         first = (used or offered)[0].granule
         crop = Crop(
@@ -118,6 +162,7 @@ def take_crop(
             overpass.stamp,
             cloud,
             clear,
+            site.window.box.area,
         )
         if not crop.passes(max_cloud):
             return crop
@@ -184,7 +229,7 @@ def _write(scenes: Sequence[Scene], window: Grid, crop: Crop, root: Path) -> Non
     if pans := [_Clear(scene.pan, scene.qa) for scene in scenes if scene.pan]:
         # Rows of one overpass share their calibration.
         spec = {"dtype": "float32", "nodata": 0.0}
-        write("B8", pans[0].grid, lambda grid, box: _blend(pans, grid, box)[0], spec)
+        write(_PAN, pans[0].grid, lambda grid, box: _blend(pans, grid, box)[0], spec)
     for flags in ([scene.qa for scene in scenes], [scene.saturation.flags for scene in scenes]):
         if found := [layer for layer in flags if layer]:
             name = found[0].pixels.channels[0].name.quality or ""
@@ -269,10 +314,3 @@ def _regridded(raster: Raster, grid: Grid) -> Raster:
     from rsisr.grids.resampling import Regridded  # which loads torch
 
     return Regridded(raster, grid)
-
-
-def lacks_files(crop: Crop, root: Path) -> InputError | None:
-    if crop.folder(root).is_dir():
-        return None
-    remedy = "run rsisr series again, with sources and dates that hold it"
-    return InputError(crop.folder(root), "is missing", remedy)

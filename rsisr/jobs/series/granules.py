@@ -36,7 +36,7 @@ from rsisr.readers.locations import is_virtual, unsigned
 from rsisr.readers.rasters import Storage
 from rsisr.readers.sensors import MSI, MSS, SATURATION_BITS, SENTINEL_2
 from rsisr.readers.stac import PAN, StacItem
-from rsisr.writers.stac import JOB, bounds_in_degrees
+from rsisr.writers.stac import JOB, bounds_in_degrees, job_of
 
 LANDSAT, SENTINEL2 = "landsat", "sentinel2"
 
@@ -205,7 +205,8 @@ def _catalogue(source: str) -> str | None:
     """None for products. A folder may hold either."""
     if is_folder(source):
         files = (Path(source) / name for name in _CATALOGUE_FILES)
-        return next((str(file.absolute()) for file in files if file.is_file()), None)
+        others = (file for file in files if file.is_file() and not job_of(file))
+        return next((str(file.absolute()) for file in others), None)
     return source if is_stac(source) or is_virtual(source) else None
 
 

@@ -33,6 +33,8 @@ def shift_to_reference(cube: Cube, crop: Crop, scene: Scene) -> tuple[float, flo
     with other.open(cube.crops) as reference, own_settings():
         if (other.kind, crop.kind) == (LANDSAT, SENTINEL2):  # the coarser is always the scene
             shift = (back := measure_shift(reference, scene)) and (-back[0], -back[1])
+        elif other.kind == crop.kind:  # blurring only one would let changed crops pull the shift
+            shift = measure_shift(scene, reference, blur_metres=0)
         else:
             shift = measure_shift(scene, reference)
     return (0.0, 0.0) if shift and np.hypot(*shift) < _NEGLIGIBLE_METRES else shift

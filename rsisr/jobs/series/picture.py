@@ -34,7 +34,7 @@ def draw_series(path: Path, cube: Cube, dates: Sequence[Crop], job: str) -> None
     days = np.array([crop.day for crop in dates], "datetime64[D]")
     is_clear = np.array([crop.clear >= _MOSTLY_CLEAR for crop in dates])
     figure = Figure((11, 5.6), dpi=100)
-    axes = figure.add_axes((0.065, 0.38, 0.92, 0.52))
+    axes = figure.add_axes((0.065, 0.4, 0.92, 0.5))
     low, middle, high = points[is_clear].T
     axes.fill_between(days[is_clear], low, high, color="0.92", label="middle half of the pixels")
     axes.plot(days[is_clear], middle, color="0.6", linewidth=1)

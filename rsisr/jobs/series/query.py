@@ -14,7 +14,7 @@ from rsisr.errors import InputError, RsisrError, UsageError
 from rsisr.jobs.job import FATAL
 from rsisr.jobs.provenance import label
 from rsisr.jobs.request import Request
-from rsisr.jobs.series.crops import Crop, Site, lacks_files, take_crop
+from rsisr.jobs.series.crops import Crop, Site, take_crop
 from rsisr.jobs.series.cube import site_of
 from rsisr.jobs.series.granules import Overpass, find_overpasses, parse_period
 from rsisr.jobs.targets import read_area
@@ -78,7 +78,7 @@ class Query:
         def is_current(overpass: Overpass) -> bool:
             if (crop := known.get(overpass.name)) is None or crop.stamp != overpass.stamp:
                 return False
-            return not (lacks_files(crop, root) if crop.is_kept else crop.passes(self.max_cloud))
+            return crop.folder(root).is_dir() if crop.is_kept else not crop.passes(self.max_cloud)
 
         where = None if dry_run else root.absolute()
         work = {

@@ -20,7 +20,7 @@ from rsisr.errors import InputError, RsisrError, UsageError
 from rsisr.jobs.cluster import connect
 from rsisr.jobs.provenance import label, made_as
 from rsisr.jobs.request import Request
-from rsisr.jobs.series.crops import Crop, lacks_files
+from rsisr.jobs.series.crops import Crop
 from rsisr.jobs.series.cube import ITEMS, PICTURE, Cube, Options
 from rsisr.jobs.series.granules import LANDSAT, SENTINEL2, Overpass
 from rsisr.jobs.series.query import FETCHING_AT_ONCE, MAX_CLOUD, Dates, Query, in_parallel
@@ -179,7 +179,7 @@ class _Run:
         cube, record = self.cube, self.cube.record
         # The reference keeps the very pixels that the finished dates were registered to.
         reference = record.crops.get(record.reference or "")
-        if reference and not lacks_files(reference, cube.crops):
+        if reference and reference.folder(cube.crops).is_dir():
             overpasses = [each for each in overpasses if each.name != reference.name]
         self.total = 2 * len(overpasses)
         with self._pool(FETCHING_AT_ONCE) as pool:
@@ -221,7 +221,6 @@ class _Run:
 
     def _write_dates(self) -> None:
         cube, work = self.cube, {}
-        reference = cube.record.crops[cube.record.reference or ""]
         for crop in cube.dates:
             if crop.name in self.outcomes:
                 continue
@@ -229,9 +228,6 @@ class _Run:
                 paths = cube.missing(crop)
                 for path in () if self.overwrite else paths.values():
                     cube.check_own(path)
-                for needed in (crop, reference, *cube.guides(crop)) if paths else ():
-                    if error := lacks_files(needed, cube.crops):
-                        raise error
             except RsisrError as error:
                 self.outcomes[crop.name] = SeriesDate(crop.name, "failed", failure=error)
                 continue

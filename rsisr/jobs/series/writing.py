@@ -18,7 +18,7 @@ from rsisr.grids.resampling import Regridded
 from rsisr.grids.tiles import plan_tiles
 from rsisr.jobs.preparation import UNITS, Prepared, prepare
 from rsisr.jobs.provenance import LAYER_TAG, SOURCE_TAG, result_tags
-from rsisr.jobs.request import Request
+from rsisr.jobs.request import LARGEST_TILE, Request
 from rsisr.jobs.series.crops import PIECE, UNIT, Crop, Site
 from rsisr.jobs.series.cube import Cube
 from rsisr.jobs.series.granules import LANDSAT
@@ -70,6 +70,9 @@ def write_date(
         model = weights.load()
         prepared = _prepare(cube, scene, cube.guides(crop), shift, model.recipe, closing)
         settings = replace(prepared.settings, area=site.mask, threads=threads)
+        if max(scene.grid.box.shape) <= model.recipe.tile_size:
+            # Tiles belong to the map, so the usual ones would often cut so small a crop in four.
+            settings = replace(settings, tile_size=LARGEST_TILE)
         tags |= prepared.tags | {"RSISR_PRECISION": model.precision}
         sinks = sinks_with(tags, repr((tags, model.device.type)))
         report = engine.run(
