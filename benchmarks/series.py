@@ -14,6 +14,7 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -60,6 +61,7 @@ def with_odc(items, bounds, threads):
     import odc.stac
     import pystac
 
+    warnings.filterwarnings("ignore", module="rasterio")
     odc.stac.configure_rio(cloud_defaults=True)
     place = {"crs": CRS, "resolution": 10, "x": bounds[::2], "y": bounds[1::2]}
 

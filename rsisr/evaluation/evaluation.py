@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from rsisr.arguments import BandList, Source, band_list
+from rsisr.arguments import BandList, Input, Source, band_list
 from rsisr.dataset.store import MANIFEST, SPLITS
 from rsisr.errors import ModelError, UsageError
 from rsisr.evaluation.lpips import load_lpips
@@ -44,13 +44,13 @@ _FORMS: dict[Form, tuple[str, set[str]]] = {
 
 def evaluate(
     subject: Source,
-    reference: Source | None = None,
+    reference: Input | None = None,
     *,
     against_pan: bool = False,
     models: Sequence[str] = (),
     weights: Sequence[str | Path] = (),
     split: str | None = None,
-    input: Source | None = None,
+    input: Input | None = None,
     uncertainty: Source | None = None,
     pan: Source | None = None,
     bands: BandList | None = None,

@@ -6,14 +6,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rsisr.arguments import Source
+from rsisr.arguments import Input, Source
 from rsisr.bands import CORE_BANDS, Band
 from rsisr.dataset.swir import SWIR_BANDS
 from rsisr.errors import BandsError, InputError
-from rsisr.jobs.provenance import JOB_TAG, LAYER_TAG, SOURCE_TAG
+from rsisr.jobs.provenance import JOB_TAG, LAYER_TAG, SOURCE_TAG, name_of
 from rsisr.readers import RESULT_TAG, Scene, open_raster, open_scene, open_sentinel2
 from rsisr.readers.archive import ARCHIVE, SENTINEL2_METADATA
 from rsisr.readers.bands import Bands, choose_bands, find_band, told_instrument
+from rsisr.readers.catalogue import is_stac
 from rsisr.readers.pixels import Pixels
 from rsisr.readers.sensors import MSI
 from rsisr.readers.stack import open_stack
@@ -46,8 +47,8 @@ class Comparison:
 def open_comparison(
     closing: ExitStack,
     result: Source,
-    reference: Source,
-    source: Source | None,
+    reference: Input,
+    source: Input | None,
     bands: Bands | None,
     reference_bands: Bands | None,
     source_bands: Bands | None,
@@ -60,7 +61,7 @@ def open_comparison(
     with _bands_option("--reference-bands"):
         truth = closing.enter_context(_open_reference(reference, reference_bands, wanted))
     scene = None
-    if source := source or _tagged_source(whole.tags, Path(result), Path(reference)):
+    if source := source or _tagged_source(whole.tags, Path(result), Path(name_of(reference))):
         with _bands_option("--input-bands"):
             scene = closing.enter_context(_open_source(source, source_bands, known, count))
 
@@ -159,10 +160,15 @@ def _tagged_source(tags: dict[str, str], result: Path, reference: Path) -> Path 
     return next((p for p in places if os.access(p, os.R_OK) and p.resolve() not in taken), None)
 
 
-def _open_reference(source: Source, given: Bands | None, wanted: list[Band]) -> Scene:
+def _open_reference(source: Input, given: Bands | None, wanted: list[Band]) -> Scene:
     """As Sentinel-2 where it is that, which settles its offset and clouds; or else as stored."""
-    path, bands = os.fspath(source), given or "all"
-    if Path(path).is_dir() or ARCHIVE.search(path) or SENTINEL2_METADATA.search(path):
+    path, bands = name_of(source), given or "all"
+    if (
+        is_stac(source)
+        or Path(path).is_dir()
+        or ARCHIVE.search(path)
+        or SENTINEL2_METADATA.search(path)
+    ):
         return open_sentinel2(source, bands)
     raster = open_raster(source, given)
     names = [channel.name for channel in raster.pixels.channels]
@@ -181,7 +187,7 @@ def _open_reference(source: Source, given: Bands | None, wanted: list[Band]) -> 
 
 
 def _open_source(
-    source: Source, given: Bands | None, known: tuple[Band, ...] | None, count: int
+    source: Input, given: Bands | None, known: tuple[Band, ...] | None, count: int
 ) -> Scene:
     usual = None if known == CORE_BANDS else known
     scene = open_scene(source, given or usual) if known else open_raster(source, given)

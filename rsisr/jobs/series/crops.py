@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -134,6 +134,14 @@ class Site:
         spare = (_LEAST_SIDE_METRES - 10 * min(self.grid.box.shape)) / 2
         return self.grid.cropped(self.grid.box.padded(math.ceil(max(spare, _MARGIN_METRES) / 10)))
 
+    @cached_property
+    def survey(self) -> tuple[Grid, Mask]:
+        """The grid on which cloud is judged, and the area's pixels on it."""
+        grid = sentinel2_lattice(self.window, _SURVEY_METRES)
+        if min(grid.box.shape) > 2:
+            grid = grid.cropped(grid.box.padded(-1))  # all of it then lies in the window
+        return grid, self.area.mask_on(grid)
+
     @property
     def mask(self) -> Area | None:
         return None if self.area.is_box else self.area
@@ -175,8 +183,7 @@ def _survey(
     offered: Sequence[OpenGranule], site: Site
 ) -> tuple[list[OpenGranule], float | None, float]:
     """The granules that are needed, and the cloud and clear ground of the area, in percent."""
-    grid = sentinel2_lattice(site.window, _SURVEY_METRES)
-    grid = grid.cropped(grid.box.padded(-1))  # all of it then lies in the window
+    grid, inside = site.survey
     covered, flagged = np.zeros((2, *grid.box.shape), bool)
     used: list[OpenGranule] = []
     is_judged = False
@@ -195,7 +202,6 @@ def _survey(
             break
         if (own & ~covered).any():
             used, covered, flagged = [*used, granule], covered | own, flagged | cloudy
-    inside = site.area.mask_on(grid)
     seen, hidden = int((covered & inside).sum()), int((flagged & inside).sum())
     cloud = 100 * hidden / max(seen, 1) if is_judged else None
     return used, cloud, 100 * (seen - hidden) / max(int(inside.sum()), 1)

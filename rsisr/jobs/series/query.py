@@ -80,6 +80,7 @@ class Query:
                 return False
             return crop.folder(root).is_dir() if crop.is_kept else not crop.passes(self.max_cloud)
 
+        _ = self.site.survey  # once for all dates, and before there are threads
         where = None if dry_run else root.absolute()
         work = {
             each.name: partial(take_crop, each, self.site, bands, self.max_cloud, where)
