@@ -261,6 +261,14 @@ def test_level_1_lends_its_pan_band_and_far_dates_get_no_gains(tmp_path):
     assert means.mean((1, 2)) == pytest.approx(TRUTH[:4][INNER].mean((1, 2)), abs=3e-4)
 
 
+def test_the_pan_band_is_found_in_another_folder(tmp_path):
+    items = [landsat_item(tmp_path, "2020-06-15", TRUTH, level=level) for level in (1, 2)]
+    folders = [(tmp_path / item["id"]).rename(tmp_path / item["id"][5:7]) for item in items]
+    for out, sources in (("one", tmp_path), ("two", folders)):
+        (date,) = rsisr.series(sources, tmp_path / out, threads=1, **BOX).dates
+        assert date.notes["pan"].startswith("used")
+
+
 def test_a_scene_of_the_next_zone_lands_on_the_areas_own_lattice(tmp_path):
     item = sentinel2_item(tmp_path, "2020-06-15", TRUTH)
     for asset in item["assets"].values():

@@ -2,7 +2,6 @@
 
 import datetime
 import hashlib
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -23,24 +22,27 @@ from rsisr.readers import (
     QualityLayer,
     Scene,
     find_products,
-    find_sentinel2,
     is_folder,
+    open_layer,
     open_scene,
     open_sentinel2,
     source_stem,
+    stamps_of,
 )
 from rsisr.readers.assembly import landsat_scene, sentinel2_scene
 from rsisr.readers.catalogue import Document, Period, checked, is_stac, search
+from rsisr.readers.finding import Product, products_under
 from rsisr.readers.identity import Identity, identify
 from rsisr.readers.locations import is_virtual, unsigned
 from rsisr.readers.rasters import Storage
-from rsisr.readers.sensors import MSI, MSS, SATURATION_BITS, SENTINEL_2
+from rsisr.readers.sensors import MSI, MSS, OLI, SATURATION_BITS, SENTINEL_2
 from rsisr.readers.stac import PAN, StacItem
 from rsisr.writers.stac import JOB, bounds_in_degrees, job_of
 
 LANDSAT, SENTINEL2 = "landsat", "sentinel2"
 
 _CATALOGUE_FILES = ("catalog.json", "collection.json", "items.json")
+_PAN_FILE = re.compile(r"_B8\.TIF$", re.IGNORECASE)
 _SAME_GROUND = 0.95  # of a footprint: less is another part of the tile, not another version
 _FINEST_LANDSAT_METRES = 15
 
@@ -59,7 +61,7 @@ class Granule:
     ground: Geometry  # its part of the window, in degrees
     version: str
     stamps: tuple[str, ...]
-    pan_donor: StacItem | None = None  # Level-1 of the same acquisition
+    pan_donor: StacItem | str | None = None  # Level-1 of the same acquisition
 
     @property
     def sensor(self) -> str:
@@ -112,9 +114,15 @@ class OpenGranule:
     def _open(self) -> Scene:
         item, bands = self.granule.source, [*map(str, self._bands or ())] or ["all"]
         is_landsat = self.granule.kind == LANDSAT
+        donor = self.granule.pan_donor
         if not isinstance(item, StacItem):
-            return (open_scene if is_landsat else open_sentinel2)(item, bands)
-        if donor := self.granule.pan_donor:
+            scene = (open_scene if is_landsat else open_sentinel2)(item, bands)
+            if not isinstance(donor, str):
+                return scene
+            if _PAN_FILE.search(donor):
+                return replace(scene, pan=open_layer(donor))
+            return replace(scene, pan=self._closing.enter_context(open_scene(donor)).pan)
+        if isinstance(donor, StacItem):
             item = replace(item, assets={**item.assets, PAN: donor.assets[PAN]})
         self._fetch(item, [*(self._bands or Band), PAN, item.quality or "", *SATURATION_BITS])
         contents = item.contents(self._fetched)
@@ -137,22 +145,20 @@ def find_overpasses(
     `keys` gives the bands of assets. `on_fault` is told of each item or product that is broken.
     """
     wanted = footprint(window, LONLAT)
+    catalogues = {source: _catalogue(source) for source in sources}
+    readers = [*_product_readers([s for s in sources if not catalogues[s]], period)]
+    for catalogue in filter(None, catalogues.values()):
+        found = search(catalogue, bounds_in_degrees(window), period, collections)
+        readers += [partial(_from_item, item, keys, wanted, period) for item in found]
     granules = []
-    for source in sources:
-        catalogue = _catalogue(source)
-        if catalogue is None:
-            readers = _product_readers(source, period)
-        else:
-            found = search(catalogue, bounds_in_degrees(window), period, collections)
-            readers = (partial(_from_item, item, keys, wanted, period) for item in found)
-        for read in readers:
-            try:
-                granule = read()
-            except InputError as error:
-                on_fault(error)
-                continue
-            if granule and _is_within(granule.identity.date, period):
-                granules.append(replace(granule, ground=granule.ground & wanted))
+    for read in readers:
+        try:
+            granule = read()
+        except InputError as error:
+            on_fault(error)
+            continue
+        if granule and _is_within(granule.identity.date, period):
+            granules.append(replace(granule, ground=granule.ground & wanted))
     longitude = wanted.representative_point().x
     days: dict[tuple[datetime.date, str], list[Granule]] = {}
     for granule in granules:
@@ -210,14 +216,39 @@ def _catalogue(source: str) -> str | None:
     return source if is_stac(source) or is_virtual(source) else None
 
 
-def _product_readers(source: str, period: Period) -> Iterator[Callable[[], Granule | None]]:
-    for product in dict.fromkeys([*find_products(source), *find_sentinel2(source)]):
-        named = identify(source_stem(product))
-        if not named.product_id or _is_within(named.date, period):
-            yield partial(_from_product, os.path.abspath(product), named)  # noqa: PTH100
+def _product_readers(
+    sources: Sequence[str], period: Period
+) -> Iterator[Callable[[], Granule | None]]:
+    """Level-1 of an acquisition whose Level-2 is there only lends its pan band, from any folder."""
+    roots = [str(Path(source).absolute()) for source in sources]
+    names = {
+        product.source: product.identity | identify(source_stem(product.source))
+        for root in roots
+        for product in _products(root)
+    }
+    pans = {
+        str(file): identify(file.name)
+        for root in map(Path, roots)
+        for file in sorted(root.rglob("L*_[Bb]8.[Tt][Ii][Ff]"))
+        if "/." not in f"/{file.relative_to(root).as_posix()}"
+    }
+    level_1 = {source: named for source, named in (pans | names).items() if named.level == 1}
+    level_2 = [named for named in names.values() if named.level == 2]
+    for product, named in names.items():
+        is_spare = named.level == 1 and any(map(named.same_acquisition, level_2))
+        if not is_spare and (not named.product_id or _is_within(named.date, period)):
+            donors = (source for source, other in level_1.items() if named.same_acquisition(other))
+            takes_pan = named.level == 2 and named.instrument is OLI
+            yield partial(_from_product, product, named, next(donors, None) if takes_pan else None)
 
 
-def _from_product(source: str, named: Identity) -> Granule:
+def _products(source: str) -> list[Product]:
+    if is_folder(source):
+        return [*products_under(source, sentinel2=False), *products_under(source, sentinel2=True)]
+    return [Product(found, Identity()) for found in find_products(source)]
+
+
+def _from_product(source: str, named: Identity, pan_donor: str | None) -> Granule:
     is_sentinel2 = named.instrument is MSI
     try:
         scene = (open_sentinel2 if is_sentinel2 else open_scene)(source)
@@ -234,6 +265,7 @@ def _from_product(source: str, named: Identity) -> Granule:
             raise InputError(source, "has no date", remedy)
         is_sentinel2 |= max(scene.grid.pixel_metres) < _FINEST_LANDSAT_METRES
         known = identify(scene.product_id or "") | identify(scene.sensor or "", "the scene")
+        pan_donor = None if scene.pan else pan_donor
         tile = re.search(r"(?:^|[_.])T(\d\d[A-Z]{3})", scene.product_id or "")
         identity = Identity(
             SENTINEL_2 if is_sentinel2 else None,
@@ -249,7 +281,8 @@ def _from_product(source: str, named: Identity) -> Granule:
             None if scene.level is None else scene.level == "surface",
             footprint(scene.grid, LONLAT),
             f"{known.baseline or 0:04} {(scene.product_id or '')[-15:]}",
-            tuple(scene.stamps()),
+            (*scene.stamps(), *(stamps_of(pan_donor) if pan_donor else ())),
+            pan_donor,
         )
 
 

@@ -304,9 +304,10 @@ class _Run:
         files = sum(len(cube.files(crop)) for crop in cube.dates)
         sample = np.dtype("float32" if record.options.units == "reflectance" else "int16").itemsize
         size = files * grid.box.area * len(record.options.bands) * sample
+        dates = len(cube.dates)
         notes = {
             "grid": f"{grid.width} × {grid.height} pixels of 10 m, {grid.crs}",
-            "size": f"{len(cube.dates)} dates, {size / 1e6:,.1f} MB before compression",
+            "size": f"{dates} date{'s' * (dates > 1)}, {size / 1e6:,.1f} MB before compression",
         }
         if record.reference:
             notes["reference"] = record.reference
