@@ -9,6 +9,7 @@ import tempfile
 import numpy as np
 import torch
 from affine import Affine
+from scipy.ndimage import gaussian_filter
 from trials import (
     FINE,
     NAMES,
@@ -50,11 +51,18 @@ def guide_file(scratch, name, image, transform=FINE):
 
 
 def calibration(trial, result, sigma):
-    """The percentage of errors within 1.645 σ in each band, and of squares in σ's top tenth."""
-    error, sigma = trial.inner(result - trial.truth), trial.inner(sigma)
-    top = sigma >= np.quantile(sigma, 0.9, axis=(1, 2), keepdims=True)
-    held = (error**2 * top).sum((1, 2)) / (error**2).sum((1, 2))
-    return [*100 * (np.abs(error) < SIGMA_90 * sigma).mean((1, 2)), 100 * held.mean()]
+    """The percentage of errors within 1.645 σ in each band, and of squares in σ's top tenth.
+
+    The last figure is that share for the baseline: the local RMS of the correction to cubic.
+    """
+    error, squares = trial.inner(result - trial.truth), (result - trial.cubic) ** 2
+
+    def top_tenth(variances):
+        ranked, lost = trial.inner(variances).sum(0), (error**2).sum(0)
+        return 100 * lost[ranked >= np.quantile(ranked, 0.9)].sum() / lost.sum()
+
+    held = 100 * (np.abs(error) < SIGMA_90 * trial.inner(sigma)).mean((1, 2))
+    return [*held, top_tenth(sigma**2), top_tenth(gaussian_filter(squares, (0, 1.5, 1.5)))]
 
 
 def with_sigma(trial, model, pan, **options):
@@ -75,7 +83,7 @@ def gains(given, scratch):
                 least = min(least, trial.gain(result) - alone)
     print_table("guide", ["gain, dB"], table.means())
     print(f"the least that a guide adds to any file: {least:+.2f} dB\n")
-    print_table("within 1.645 σ, %", [*NAMES[:4], "top tenth"], sigmas.means())
+    print_table("within 1.645 σ, %", [*NAMES[:4], "top tenth", "its baseline"], sigmas.means())
 
 
 def swir(given, scratch):
@@ -111,7 +119,7 @@ def unguided(given, scratch):
             for pan in (False, True):
                 found = calibration(trial, *with_sigma(trial, given.model, pan))
                 table.add("no guide" + " + pan" * pan, place, found)
-        print_table("within 1.645 σ, %", [*trial.names, "top tenth"], table.means())
+        print_table("within 1.645 σ, %", [*trial.names, "top tenth", "its baseline"], table.means())
 
 
 GROUPS = {group.__name__: group for group in (gains, swir, faults, unguided)}

@@ -14,7 +14,7 @@ from rsisr.grids.grid import Grid
 from rsisr.grids.resampling import read_filled
 from rsisr.grids.tiles import plan_tiles
 from rsisr.nets.stages.detail import CONTEXT
-from rsisr.readers import Scene
+from rsisr.readers import QualityLayer, Scene
 
 
 class TileInput(NamedTuple):
@@ -36,8 +36,8 @@ class TileInput(NamedTuple):
 
 
 class TileReader:
-    def __init__(self, scene: Scene, guides: Sequence[Guide]) -> None:
-        self.scene = scene
+    def __init__(self, scene: Scene, guides: Sequence[Guide], mask_clouds: bool) -> None:
+        self.scene, self.qa = scene, scene.qa if mask_clouds else None
         self.pan = next((guide for guide in guides if isinstance(guide, PanGuide)), None)
         self.dates = [guide for guide in guides if isinstance(guide, DateGuide)]
         count, total = scene.band_count, sum(part.band_count for part in scene.parts)
@@ -63,12 +63,12 @@ class TileReader:
         masks: list[Mask] = []
         kept = {}
         for part in scene.parts:
-            values, valid = read_filled(part, context, halo)
+            values, valid = read_filled(_Usable(part, self.qa), context, halo)
             saturated = part.saturated(context, values)
             for row, band in enumerate(values):
                 if saturated is not None and (flagged := saturated[row] & valid).any():
                     kept[len(bands)] = np.where(flagged, band, np.nan)
-                    band = read_filled(_Unsaturated(part, row), context, halo)[0][0]
+                    band = read_filled(_Usable(part, self.qa, row), context, halo)[0][0]
                 bands.append(band)
                 masks.append(valid if part is scene else valid & masks[0])
         pixels, valid = (np.stack([rows[i] for i in self.sources]) for rows in (bands, masks))
@@ -90,11 +90,12 @@ class TileReader:
 
 
 @dataclass(frozen=True)
-class _Unsaturated:
-    """One band of a scene, with its saturated pixels as nodata."""
+class _Usable:
+    """A scene without what would ring into its neighbours: masked cloud, or a row's saturation."""
 
     scene: Scene
-    row: int
+    qa: QualityLayer | None
+    row: int | None = None
 
     @property
     def grid(self) -> Grid:
@@ -102,5 +103,9 @@ class _Unsaturated:
 
     def read(self, box: Box) -> tuple[Values, Mask]:
         values, valid = self.scene.read(box)
+        if self.qa:
+            valid = valid & ~self.qa.unusable(box)
+        if self.row is None:
+            return values, valid
         saturated = self.scene.saturated(box, values)
         return values[self.row], valid if saturated is None else valid & ~saturated[self.row]

@@ -161,7 +161,7 @@ class _Run:
     ) -> None:
         self.scene, self.model, self.grid, self.settings = scene, model, grid, settings
         network, recipe = model.network, model.recipe
-        self.reader = reader = TileReader(scene, guides)
+        self.reader = reader = TileReader(scene, guides, settings.mask_clouds)
         self.placement = Placement(settings.position or scene.grid, grid, recipe)
         spare = self.placement.spare + _GUIDE_REACH * bool(reader.dates)
         self.halo = network.halo(spare if recipe.sharpens else spare + _STAGE_REACH)

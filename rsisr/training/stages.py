@@ -34,6 +34,8 @@ _REUSE, _POOL = 4, 40
 _VALIDATION_BATCHES = 12
 _FILTER_BATCHES = 24
 _RIM = 2  # input pixels at which convolutions see past a patch's edge
+# Errors have long tails, so σ is learned from their mean size, to which a Gaussian's has this ratio.
+_SIGMA_PER_MEAN = math.sqrt(math.pi / 2)
 _ERROR_FLOOR = 1e-6
 _BASELINES = Recipe("cubic", linear=False), Recipe("linear")
 
@@ -133,7 +135,9 @@ class StageTrainer:
         found = self.stage(example.evidence) if with_stage else None
         if self.plan.stage == "uncertainty":
             sigma = example.before if found is None else found
-            return trim(2 * sigma.log() + (example.target / sigma).square(), _RIM).mean()
+            return (
+                2 * trim(sigma.log() + _SIGMA_PER_MEAN * example.target.abs() / sigma, _RIM).mean()
+            )
         found = found[0] if isinstance(found, tuple) else found
         error = example.before if found is None else found - example.target
         squares = trim(error.square() * example.emphasis, _RIM)

@@ -114,9 +114,16 @@ def test_clouds_are_masked_and_qa_lands_on_the_grid(tmp_path, kind):
     masked = upscaled(product.folder, mask_clouds=True, qa=tmp_path / "qa.tif")
     qa = read(tmp_path / "qa.tif")
     assert (~masked.valid[:-1, :-1] == (cloud | shadow).repeat(3, 0).repeat(3, 1)).all()
-    assert (masked.pixels == upscaled(product.folder).pixels)[:, masked.valid].all()
     assert qa.transform == masked.transform
     assert (qa.pixels[:, 1::3, 1::3] == read(product.qa).pixels).all()
+
+
+def test_masked_cloud_leaves_no_rim(tmp_path):
+    ground, cloud = np.full((4, 48, 64), 0.1), np.zeros((48, 64), bool)
+    cloud[15:25, 20:35] = True
+    folder = write_landsat(tmp_path / "scene", ground + 0.5 * cloud, cloud=cloud).folder
+    result = upscaled(folder, mask_clouds=True)
+    assert np.ptp(result.values[:, result.valid]) == 0
 
 
 def test_creation_options_reach_the_file(tmp_path):
