@@ -34,7 +34,7 @@ _REUSE, _POOL = 4, 40
 _VALIDATION_BATCHES = 12
 _FILTER_BATCHES = 24
 _RIM = 2  # input pixels at which convolutions see past a patch's edge
-# Errors have long tails, so σ is learned from their mean size, to which a Gaussian's has this ratio.
+# Errors have long tails, so σ is learned from their mean size. For a Gaussian this is the ratio.
 _SIGMA_PER_MEAN = math.sqrt(math.pi / 2)
 _ERROR_FLOOR = 1e-6
 _BASELINES = Recipe("cubic", linear=False), Recipe("linear")
