@@ -23,6 +23,8 @@ from rsisr.readers.scene import QualityLayer, Scene
 
 # The share of the correction that does best on simulated exports that cannot be put back.
 JITTERED_STRENGTH = 0.25
+# Interpolation softens. This share does best after cubic, and is still too little after bilinear.
+INTERPOLATED_STRENGTH = 1.15
 
 _SAMPLE_SIDE = 256
 _FEWEST_REPEATS = 20
@@ -52,6 +54,8 @@ def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
             return restored, kept, f"{note}, but {1 - kept:.0%} of the pixels are lost"
     if _has_repeats(values, valid):
         return scene, JITTERED_STRENGTH, "by nearest neighbour from an unknown grid; sharpened less"
+    if grid.crs.to_dict().get("proj") != "utm":  # a UTM grid may merely have been shifted
+        return scene, INTERPOLATED_STRENGTH, "by interpolation from Landsat's grid; sharpened more"
     return scene, 1.0, None
 
 

@@ -94,10 +94,11 @@ def test_one_from_an_unknown_grid_is_still_no_worse_than_cubic(tmp_path):
     assert found < error(scene, source, model="bicubic")[0]
 
 
-def test_an_interpolated_export_is_left_as_it_is(tmp_path):
-    assert (
-        error(export(tmp_path / "export.tif", measured(), resampling=Resampling.cubic))[1] is None
-    )
+def test_an_interpolated_export_is_sharpened_more_unless_it_may_only_be_shifted(tmp_path):
+    warped = export(tmp_path / "a.tif", measured(), resampling=Resampling.cubic)
+    assert "sharpened more" in error(warped)[1]
+    utm = {"crs": "EPSG:32632", "size": 30, "resampling": Resampling.cubic}
+    assert error(export(tmp_path / "b.tif", measured(), **utm))[1] is None
 
 
 @pytest.mark.parametrize(
@@ -112,10 +113,14 @@ def test_turned_and_coarser_exports_beat_cubic(tmp_path, crs, size):
 
 @pytest.mark.parametrize("resampling", [Resampling.bilinear, Resampling.cubic])
 @pytest.mark.parametrize("gain", [60, 200, 3000], ids=["coarse", "dim", "saturated"])
-def test_bytes_that_repeat_by_chance_are_left_as_they_are(tmp_path, resampling, gain):
+def test_bytes_that_repeat_by_chance_are_not_taken_for_nearest_neighbour(
+    tmp_path, resampling, gain
+):
     pixels = np.clip(landscape(96, 96)[[0, 1, 2, 1]] * gain, 1, 255).astype("uint8")
     with open_scene(export(tmp_path / "a.tif", pixels, resampling=resampling)) as scene:
-        assert undo_resampling(scene) == (scene, 1, None)
+        restored, strength, _ = undo_resampling(scene)
+    assert restored is scene
+    assert strength >= 1
 
 
 def test_further_bands_and_saturation_are_put_back_too(tmp_path):
