@@ -33,7 +33,9 @@ def job_id(scene: Scene, request: Request, weights: Weights, guides: Sequence[li
         value = getattr(request, field.name)
         if field.name in _INCIDENTAL or value is field.default:
             continue
-        if field.name in INPUT_FILES and not isinstance(value, bool):
+        if field.name == "aoi":  # stamps_of would take a GeoJSON for a STAC item
+            value = digest(Path(value))
+        elif field.name in INPUT_FILES and not isinstance(value, bool):
             value = stamps_of(value)
         elif field.name in ("bands", "bbox", "co"):
             value = [str(float(part) if field.name == "bbox" else part) for part in value]
