@@ -30,8 +30,9 @@ _TELLING_BANDS = (
     (OLI, re.compile(r"\b(b|band ?)(0?9|10|11)\b|\bsr ?b(and)?6\b|aerosol|\bfmask\b")),
 )
 _ALIKE, _UNLIKE = 0.8, 0.7  # correlations: between visible bands, and between red and NIR
-# Over land red varies more than blue: blue ÷ red is at most 1.03 in 190 real crops. Haze raises it.
-_EVEN_SPREAD, _SWAPPED_SPREAD, _SURELY_SWAPPED_SPREAD = 1.1, 1.2, 1.5
+# Over land red varies more than blue: in 800 real crops, blue ÷ red is under 1 in all but the
+# haziest, where it reaches 1.25.
+_EVEN_SPREAD, _SWAPPED_SPREAD, _SURELY_SWAPPED_SPREAD = 1.1, 1.2, 1.4
 _MOST_COMPARED = 12
 
 
@@ -210,14 +211,14 @@ def _read_unnamed(label: str, channels: Sequence[Channel], identity: Identity) -
         if layout[0] > layout[2] and evidence.is_real(layout):
             # Some writers set these tags blindly, so the pixels must agree.
             spread = evidence.spread_ratio(layout)
-            if 1 / _EVEN_SPREAD < spread < _EVEN_SPREAD:
+            if 1 / _EVEN_SPREAD < spread < _SURELY_SWAPPED_SPREAD:
                 cause = "its colour tags say red, green, blue, which the pixels do not confirm"
                 return unknown(cause, "give --bands 3,2,1,4 if they are right, else 1,2,3,4")
             if spread > 1:
                 layout = (layout[2], layout[1], layout[0], layout[3])
                 origin += " that the pixels overrule"
     if evident and layout not in evident and not evidence.fits(layout):
-        if evidence.shows_nir(layout) and evidence.spread_ratio(layout) < _SURELY_SWAPPED_SPREAD:
+        if evident[0][3] == layout[3] and evidence.spread_ratio(layout) < _SURELY_SWAPPED_SPREAD:
             cause = "its four bands have no names, and the pixels suggest that red is the first"
             return unknown(cause, "give --bands 3,2,1,4, or else blue=1,green=2,red=3,nir=4")
         layout, origin = evident[0], "four unnamed bands whose usual order the pixels overrule"
@@ -402,6 +403,7 @@ class _Evidence:
         pixels = Pixels(channels)
         kind, sample = magnitude(pixels), pixels.sample.values
         self._values: Values = sample[:, :: sample.shape[1] // 20_000 + 1] * kind.value
+        self._steps = np.abs(np.diff(sample)).sum(axis=1) + 1e-9
         # Each band of bytes has its own gain, so their brightness says little.
         self._is_comparable = kind is not Magnitude.BYTES
         self._alike = np.zeros((len(channels),) * 2)
@@ -422,13 +424,11 @@ class _Evidence:
             return True
         # Over open water green and red part ways too, but there the later band is the darker.
         bright = np.percentile(values, 90, axis=1)
-        return bool(self._alike[layout[2], layout[3]] < _UNLIKE and bright[3] > bright[1:3].max())
+        return bool(self._alike[layout[2], layout[3]] < _UNLIKE and bright[3] > bright[:3].max())
 
     def spread_ratio(self, layout: Layout) -> float:
-        """How much more blue varies than red."""
-        low, high = np.percentile(self._values[[layout[0], layout[2]]], (10, 90), axis=1)
-        blue, red = high - low + 1e-9
-        return float(blue / red)
+        """How much more blue varies than red between neighbours, where haze adds little."""
+        return float(self._steps[layout[0]] / self._steps[layout[2]])
 
     def fits(self, layout: Layout) -> bool:
         return self.shows_nir(layout) and not self.is_swapped(layout)
@@ -438,7 +438,8 @@ class _Evidence:
 
     def layouts(self) -> list[Layout]:
         """The usual orders of four neighbouring bands that fit, the likeliest first."""
-        orders = (0, 1, 2, 3), (2, 1, 0, 3), (3, 2, 1, 0), (1, 2, 3, 0)
-        starts = range(len(self._values) - 3)
-        layouts = (tuple(start + place for place in order) for start in starts for order in orders)
+        orders, starts = ((0, 1, 2, 3), (2, 1, 0, 3)), range(len(self._values) - 3)
+        layouts = [tuple(start + place for place in order) for start in starts for order in orders]
+        # NIR comes first only at the start. Further on, over water, red would pass for it.
+        layouts += [(3, 2, 1, 0), (1, 2, 3, 0)] if starts else []
         return [layout for layout in layouts if self.fits(layout)]

@@ -241,3 +241,16 @@ def test_an_order_that_the_pixels_only_suggest_is_refused(tmp_path, read, refusa
     path = write_raster(tmp_path / "a.tif", pixels)
     assert "--bands 3,2,1,4" in refusal(path)
     assert_array_equal(read(path, [3, 2, 1, 4])[0], pixels[[2, 1, 0, 3]])
+
+
+def test_haze_does_not_make_blue_pass_for_red(tmp_path, read):
+    haze = np.array([0.8, 0.45, 0.25, 0.05])[:, None, None] * np.linspace(0, 1, 48)[:, None]
+    pixels = encode(GROUND[1:5] + haze)
+    assert_array_equal(read(write_raster(tmp_path / "a.tif", pixels))[0], pixels)
+
+
+def test_over_muddy_water_red_does_not_pass_for_nir(tmp_path, read):
+    silt, other = (countryside(seed=seed)[4] for seed in (1, 2))
+    means = np.array([0.01, 0.024, 0.055, 0.04, 0.002, 0.001, 0.001])[:, None, None]
+    pixels = encode(means + 0.02 * np.stack([silt, silt, 2 * silt, *[other] * 4]))
+    assert_array_equal(read(write_raster(tmp_path / "a.tif", pixels), [2, 3, 4, 5])[0], pixels[1:5])
