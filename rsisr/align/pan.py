@@ -49,7 +49,7 @@ def fit_pan(scene: Scene, layer: Layer) -> PanFit | None:
     A band that does not belong to the scene is a `NoMatchError`.
     """
     bands = scene.bands or CORE_BANDS[: scene.band_count]
-    if not (visible := [row for row, band in enumerate(bands) if band != Band.NIR]):
+    if not (visible := [row for row, band in enumerate(bands) if band in CORE_BANDS[:3]]):
         return None
     least_share = _MIN_AGREEING_SHARE if _check_identity(scene, layer) else _MIN_UNDATED_SHARE
     shared = shared_box(scene.grid, layer.grid)

@@ -134,7 +134,7 @@ def _match(prepared: Prepared, request: Request) -> None:
 
 def _add_pan(prepared: Prepared, layer: Layer, is_named: bool) -> None:
     """A band that does not belong to the scene is refused only if the user named it."""
-    name, why_not = public_name(layer.source), "the scene has too little contrast to scale it"
+    name, why_not = public_name(layer.source), "no visible band has enough contrast to scale it"
     try:
         fit = fit_pan(prepared.scene, layer)
     except NoMatchError as error:

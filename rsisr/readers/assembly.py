@@ -156,7 +156,7 @@ class _Assembly:
         pixels = Pixels([contents.channels[reading.places[band]] for band in bands])
         encoding = None if self.is_reference else _encoding(pixels, contents.identity)
         if core and core.dtype == pixels.dtype:
-            pixels = Pixels(pixels.channels, core.pixels.zero, core.pixels.bounds)
+            pixels = Pixels(pixels.channels, core.pixels.zero, core.pixels.bounds, core.pixels)
         elif magnitude(pixels) is Magnitude.REFLECTANCE:
             pixels = Pixels(pixels.channels, bounds=_REFLECTANCE_BOUNDS)
         elif self._zero_is_fill(pixels, encoding):

@@ -69,9 +69,10 @@ class Pixels:
         channels: Sequence[Channel],
         zero: Zero = Zero.IN_ALL_BANDS,
         bounds: tuple[float, float] = (-LARGEST_VALUE, LARGEST_VALUE),
+        others: "Pixels | None" = None,
     ) -> None:
-        """Values at or beyond `bounds` are fill."""
-        self.channels, self.zero, self.bounds = tuple(channels), zero, bounds
+        """Values at or beyond `bounds` are fill. `others` count among "all bands" too."""
+        self.channels, self.zero, self.bounds, self.others = tuple(channels), zero, bounds, others
         self._reads = [
             (storage, tuple(channel.index for channel in run), alpha)
             for (storage, alpha), run in groupby(channels, lambda c: (c.storage, c.alpha))
@@ -144,9 +145,9 @@ class Pixels:
                 opacity = np.empty((1, *box.shape), np.float32)
                 storage.read((alpha,), box, opacity)
                 valid &= opacity[0] > 0
-        return valid & self._is_measured(values)
+        return valid & self._is_measured(values, box)
 
-    def _is_measured(self, values: Values) -> Mask:
+    def _is_measured(self, values: Values, box: Box) -> Mask:
         valid = np.ones(values.shape[1:], np.bool_)
         if self.zero is Zero.IN_ALL_BANDS:
             valid &= (values != 0).any(axis=0)
@@ -154,6 +155,8 @@ class Pixels:
             for fill in JOINT_FILLS:
                 if (values[0] == fill).any():
                     valid &= (values != fill).any(axis=0)
+        if self.others and self.others.grid == self.grid and not valid.all():
+            valid |= self.others.read(box)[1]
         for band, nodata in zip(values, self.nodatas, strict=True):
             fills = {0.0} if self.zero is Zero.IN_ANY_BAND else set()
             if nodata is not None and abs(nodata) < LARGEST_VALUE:

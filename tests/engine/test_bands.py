@@ -138,3 +138,18 @@ def test_a_saturated_pixel_keeps_its_value_and_leaves_its_neighbours_alone(tmp_p
     under[2, 90:96, 120:123] = True
     assert (result.pixels[under] == 20000).all()
     assert np.abs(result.values - clean.values)[~under].max() < 500
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_zero_in_a_further_band_is_a_measurement_where_the_others_have_one(tmp_path, dtype):
+    pixels = np.tile(FLAT // 10, (1, 24, 24)).astype(dtype)
+    pixels[5, 10:14], pixels[:, :, :4] = 0, 0
+    result = upscaled(stack(tmp_path / "in.tif", pixels, nodata=None), grid="native", **ALL)
+    assert (result.pixels[..., :12] == result.nodata).all()
+    assert (result.pixels[..., 12:] != result.nodata).all()
+
+
+def test_swir_alone_leaves_the_pan_band_out(tmp_path, scene):
+    source = write_stack(tmp_path / "in.tif", encode(scene.pixels[4:6]), names=BANDS[4:6])
+    result = upscaled(source, bands="all", pan=scene.pan)
+    assert result.result.notes["pan"].startswith("not used: no visible band")
