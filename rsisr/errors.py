@@ -1,12 +1,24 @@
 """Every failure that a user can cause, as one line: "source: cause; remedy"."""
 
 import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 # A URL's password, and its query, which may hold a signature under any name.
 # A URL that went through `Path` has only one slash after its scheme.
 _PASSWORD = re.compile(r"(?:(?<=://)|(?<=\w\w:/))[^/\s]*@")
 _QUERY = re.compile(r"((?:\w\w:/|/vsi)[^\s?]*\?)[^\s'\"]*[^\s'\"):;,]")
+_warning_filters = threading.RLock()
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """One thread at a time: the filters are global, and two would leave each other's in place."""
+    with _warning_filters, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def redacted(text: str) -> str:

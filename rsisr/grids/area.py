@@ -14,7 +14,7 @@ from rasterio.crs import CRS
 from rasterio.features import rasterize
 from shapely import Geometry
 
-from rsisr.errors import InputError, RsisrError, UsageError
+from rsisr.errors import InputError, RsisrError, UsageError, without_warnings
 from rsisr.grids import footprint
 from rsisr.grids.box import Box
 from rsisr.grids.grid import EDGE_NOISE, Grid, covering_box
@@ -98,7 +98,8 @@ class Area:
         parts = footprint.polygons_of(np.where(shapely.is_empty(inner), parts, inner))
         # GEOS writes GeoJSON many times faster than `__geo_interface__` does.
         outlines = json.loads(shapely.to_geojson(shapely.multipolygons(parts)))
-        return np.asarray(rasterize([outlines], shape, all_touched=True, dtype="uint8"), bool)
+        with without_warnings():  # rasterio changes the filters here too
+            return np.asarray(rasterize([outlines], shape, all_touched=True, dtype="uint8"), bool)
 
     def touches(self, grid: Grid) -> bool:
         return self._in_pixels(grid).size > 0

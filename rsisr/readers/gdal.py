@@ -8,8 +8,6 @@ import ctypes
 import hashlib
 import io
 import os
-import threading
-import warnings
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -21,7 +19,7 @@ from rasterio.env import getenv, hasenv, set_gdal_config
 from rasterio.errors import CRSError, RasterioError
 from rasterio.io import DatasetReader
 
-from rsisr.errors import FetchError, InputError
+from rsisr.errors import FetchError, InputError, without_warnings
 from rsisr.readers.locations import is_remote, is_zarr, unsigned, unwrapped
 
 CACHE_BYTES = 128 * 2**20
@@ -48,7 +46,6 @@ _AS_STORED = {"GDAL_NETCDF_BOTTOMUP": "NO", "GDAL_NETCDF_CENTERLONG_180": "NO"}
 # GDAL picks a driver by content, and a VRT or its like can name any file or address.
 _SELF_CONTAINED = ["GTiff", "JP2OpenJPEG", "PNG", "JPEG", "WEBP", "BMP", "GIF", "HFA", "netCDF"]
 _LOCAL_ONLY = ["Zarr", "ENVI", "EHdr", "RRASTER", "ERS", "PCIDSK", "RST", "SAGA", "GPKG", "AAIGrid"]
-_warning_filters = threading.Lock()
 
 _HANDLE, _TEXT, _SIZE = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_size_t
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
@@ -85,7 +82,7 @@ def open_dataset(path: str, label: str, part: str | None = None) -> DatasetReade
     try:
         if is_remote(path) and not part:  # others must not wait for this server's answer
             return DatasetReader(_utf8(path).decode(), driver=drivers, sharing=False)
-        with _warning_filters, warnings.catch_warnings(action="ignore"), rasterio.Env(**order):
+        with without_warnings(), rasterio.Env(**order):
             return DatasetReader(_utf8(part or path).decode(), driver=drivers, sharing=False)
     except (RasterioError, CRSError, UnicodeError) as error:
         raise unreadable(path, label, "a raster", error) from error

@@ -1,3 +1,6 @@
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from affine import Affine
@@ -153,3 +156,10 @@ def test_a_coordinate_that_is_on_no_map(number):
         Area.from_geojson({"type": "Polygon", "coordinates": [ring]})
     with pytest.raises(UsageError, match="on no map"):
         Area.from_bbox(0, 0, number, 1, "EPSG:32633")
+
+
+def test_threads_that_mask_leave_the_callers_warning_filters_alone():
+    area, before = Area.from_geojson(polygon(ring(2.5, 2.5, 6, 6))), list(warnings.filters)
+    with ThreadPoolExecutor(4) as pool:
+        assert all(mask.any() for mask in pool.map(area.mask_on, [DEGREES] * 300))
+    assert warnings.filters == before
