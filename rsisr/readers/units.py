@@ -102,13 +102,18 @@ def decide_units(pixels: Pixels, clues: Sequence[Units], lack: str) -> Units:
 def given_units(
     label: str, pixels: Pixels, found: Units, scale: float | None, offset: float | None
 ) -> Units:
-    """The user's own, which stand unless they are absurd. An offset alone keeps the scale found."""
+    """The user's own, which stand unless they are absurd.
+
+    An offset alone keeps the scale found, and that scale alone keeps its offset.
+    """
     if not (scale is None or 0 < scale < math.inf) or not math.isfinite(offset or 0):
         raise UsageError("--scale and --offset", "must be finite, and the scale above 0")
     scales = (scale,) * pixels.count if scale else found.scales
     if not scales:
         raise InputError(label, "its scale is unknown", "give --scale with --offset")
-    units = Units.of("given with --scale and --offset", [(s, offset or 0) for s in scales])
+    is_same = offset is None and found.scales and np.allclose(scales, found.scales, 1e-3, 0)
+    offsets = found.offsets if is_same else (offset or 0.0,) * pixels.count
+    units = Units.of("given with --scale and --offset", [*zip(scales, offsets or (), strict=True)])
     if pixels.sample.values.size:
         typical = float(np.median(units.reflectance(pixels.sample.values)))
         if not -0.5 < typical < 5 or _is_too_fine(units, pixels):

@@ -83,6 +83,7 @@ def test_the_users_scale_outranks_every_clue_unless_it_is_absurd(tmp_path):
     write_landsat(tmp_path)
     assert_allclose(reflectance(tmp_path, scale=2e-5, offset=-0.1)[0], DN * 2e-5 - 0.1)
     assert_allclose(reflectance(tmp_path, offset=-0.1)[0], GROUND + 0.1, atol=1e-4)
+    assert_allclose(reflectance(tmp_path, scale=2.75e-5)[0], GROUND, atol=1e-4)
     with pytest.raises(InputError, match="typical reflectance"):
         open_scene(tmp_path, scale=10_000)
     with pytest.raises(UsageError):
