@@ -48,7 +48,7 @@ Conversion = tuple[float, float]  # a gain and an offset
 class Match:
     # Features in the reference lie this far east and north of the same features in the scene.
     shift_m: tuple[float, float]
-    # reference ≈ gain × scene + offset, for each band of `scene.read`, in the files' own units
+    # reference ≈ gain × scene + offset, for each band of `scene.read` that is fitted or written
     gains: tuple[float, ...]
     offsets: tuple[float, ...]
     # Of local detail after the shift, averaged over the clear ground that has any.
@@ -165,12 +165,15 @@ def match_scene(scene: Scene, reference: Scene) -> Match:
     lines = {} if is_far else registration.fit()
     if days is None:
         _check_calibration(registration, lines)
-    core = [
-        lines[row][:2] if row in lines else _by_units(scene, row, reference, registration.rows)
+    # A band that is not written needs no conversion, and may have no units for one.
+    core = {
+        row: lines[row][:2] if row in lines else _by_units(scene, row, reference, registration.rows)
         for row in range(scene.band_count)
-    ]
-    conversions = dict(zip(scene.bands or (), core, strict=False))
-    unfitted = [band for row, band in enumerate(conversions) if row not in lines]
+        if row in lines or row in scene.written_rows
+    }
+    named = {band: row for row, band in enumerate(scene.bands or ()) if row in core}
+    conversions = {band: core[row] for band, row in named.items()}
+    unfitted = [band for band, row in named.items() if row not in lines]
     for band, further in scene.further.items():
         fitted = None if is_far else _fit_further(scene, reference, band, days is not None)
         conversions[band] = fitted or _by_units(further, 0, reference)
@@ -179,10 +182,10 @@ def match_scene(scene: Scene, reference: Scene) -> Match:
     east, north = registration.shift_m
     apart = "a date is unknown" if days is None else f"{days} day{'s' * (days != 1)} apart"
     done = "converted by units alone" if is_far else "gains and offsets fitted"
-    summary = f"moved {east:.1f} m east and {north:.1f} m north; {done} ({apart})"
+    summary = f"moved {east:z.1f} m east and {north:z.1f} m north; {done} ({apart})"
     if unfitted and not is_far:
         summary += f"; {', '.join(unfitted)} converted by units alone"
-    gains, offsets = zip(*core, strict=True)
+    gains, offsets = zip(*core.values(), strict=True)
     return Match(
         registration.shift_m, gains, offsets, registration.found.correlation, summary, conversions
     )

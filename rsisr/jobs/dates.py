@@ -26,10 +26,12 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return public_name(self.source.source if isinstance(self.source, Scene) else self.source)
+        return public_name(_label(self.source))
 
     def stamps(self) -> list[str]:
-        return self.source.stamps() if isinstance(self.source, Scene) else stamps_of(self.source)
+        if isinstance(self.source, Scene):
+            return self.source.stamps()
+        return stamps_of(self.source, is_product=True)
 
     def describe(self) -> str:
         if self.days is None:
@@ -54,12 +56,12 @@ def choose_dates(scene: Scene, given: Sequence[Input | Scene]) -> list[Candidate
         return []
     from rsisr.grids.footprint import describe, overlaps
 
-    products = [(source, *_extent(source)) for source in _products(given)]
+    products = [(source, *_checked(source)) for source in _products(given)]
     found = [product for product in products if overlaps(scene.grid, product[1])]
     if not found:
         first, grid, _ = products[0]
         raise InputError(
-            first.source if isinstance(first, Scene) else label(first),
+            _label(first),
             f"shows another place ({describe(grid)}) than {scene.source} ({describe(scene.grid)})"
             + (f", as do the other {len(products) - 1} guides" if len(products) > 1 else ""),
             "give Sentinel-2 of the same ground",
@@ -84,14 +86,14 @@ def choose_dates(scene: Scene, given: Sequence[Input | Scene]) -> list[Candidate
 
 def check_guides(given: Sequence[Input | Scene]) -> None:
     for source in _products(given):
-        _extent(source)
+        _checked(source)
 
 
 def _products(given: Sequence[Input | Scene]) -> Iterator[Input | Scene]:
     for source in given:
         if not (isinstance(source, str | os.PathLike) and is_folder(os.fspath(source))):
             yield source
-        elif found := find_sentinel2(source):
+        elif found := [each for each in find_sentinel2(source) if _is_fine(_extent(each)[0])]:
             yield from found
         else:
             raise InputError(source, "holds no Sentinel-2 product", "give --guide one that does")
@@ -99,23 +101,32 @@ def _products(given: Sequence[Input | Scene]) -> Iterator[Input | Scene]:
 
 def _extent(source: Input | Scene) -> tuple[Grid, datetime.date | None]:
     if isinstance(source, Scene):
-        return _checked(source)
+        return source.grid, source.date
     if isinstance(source, str | os.PathLike):
         return _extent_of_file(os.fspath(source), tuple(stamps_of(source)))
     with open_reference(source, "--guide") as guide:
-        return _checked(guide)
+        return guide.grid, guide.date
 
 
 @lru_cache(maxsize=100_000)
 def _extent_of_file(source: str, stamps: tuple[str, ...]) -> tuple[Grid, datetime.date | None]:
     """Every scene of a batch asks about every guide."""
     with open_reference(source, "--guide") as guide:
-        return _checked(guide)
+        return guide.grid, guide.date
 
 
-def _checked(guide: Scene) -> tuple[Grid, datetime.date | None]:
-    if (metres := max(guide.grid.pixel_metres)) > _COARSEST_METRES:
-        raise InputError(
-            guide.source, f"has pixels of {metres:.3g} m", "give --guide Sentinel-2's 10 m bands"
-        )
-    return guide.grid, guide.date
+def _checked(source: Input | Scene) -> tuple[Grid, datetime.date | None]:
+    grid, date = _extent(source)
+    if not _is_fine(grid):
+        cause = f"has pixels of {max(grid.pixel_metres):.3g} m"
+        raise InputError(_label(source), cause, "give --guide Sentinel-2's 10 m bands")
+    return grid, date
+
+
+def _is_fine(grid: Grid) -> bool:
+    """A folder of guides may hold the Landsat exports too."""
+    return max(grid.pixel_metres) <= _COARSEST_METRES
+
+
+def _label(source: Input | Scene) -> str:
+    return source.source if isinstance(source, Scene) else label(source)

@@ -11,7 +11,7 @@ from rsisr.jobs.provenance import PREVIEW, STAC_ITEM, label, made_as, public_nam
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
 from rsisr.nets.recipe import Recipe
-from rsisr.readers import Scene, is_folder, is_virtual, open_raster, open_scene
+from rsisr.readers import Scene, files_around, is_folder, is_virtual, open_raster, open_scene
 from rsisr.writers.creation import parse_creation_options
 from rsisr.writers.publish import require_folder
 from rsisr.writers.sinks import IMAGE
@@ -57,7 +57,8 @@ def open_input(source: Input, request: Request, recipe: Recipe) -> Scene:
     """Landsat or, for weights trained on other images, the raster as it is."""
     bands = band_list(request.bands)
     if recipe.metres:
-        return open_scene(source, bands, scale=request.scale, offset=request.offset)
+        pan = request.pan is True
+        return open_scene(source, bands, scale=request.scale, offset=request.offset, pan=pan)
     if is_folder(name := label(source)):
         raise InputError(
             name,
@@ -142,6 +143,8 @@ def plan_deliverables(
 ) -> list[Deliverable]:
     """One rule guards every file: never an input, and only with `overwrite` another job's."""
     inputs = [*scene.files, *request.files(INPUT_FILES).values(), *request.guide_files]
+    for reference in (*request.files(["match"]).values(), *request.guide_files):
+        inputs += [] if is_virtual(reference) else [entry.path for entry in files_around(reference)]
     names: dict[str, Source] = {IMAGE: out, **request.files(SIDE_OUTPUTS)}
     if request.stac_item and out.name:
         names[STAC_ITEM] = out.with_suffix(".json")

@@ -36,7 +36,7 @@ def job_id(scene: Scene, request: Request, weights: Weights, guides: Sequence[li
         if field.name == "aoi":  # stamps_of would take a GeoJSON for a STAC item
             value = digest(Path(value))
         elif field.name in INPUT_FILES and not isinstance(value, bool):
-            value = stamps_of(value)
+            value = stamps_of(value, is_product=field.name == "match")
         elif field.name in ("bands", "bbox", "co"):
             value = [str(float(part) if field.name == "bbox" else part) for part in value]
         if value not in ([], field.default):

@@ -3,6 +3,7 @@
 from rsisr.readers.array import layer_from_array, scene_from_array, sentinel2_from_array
 from rsisr.readers.finding import (
     are_one_product,
+    files_around,
     find_products,
     find_sentinel2,
     source_stem,
@@ -22,6 +23,7 @@ __all__ = [
     "Scene",
     "are_one_product",
     "file_name",
+    "files_around",
     "find_products",
     "find_sentinel2",
     "is_folder",

@@ -11,8 +11,8 @@ from typing import cast
 from rsisr.arguments import Input, Source
 from rsisr.errors import InputError
 from rsisr.readers import gdal
-from rsisr.readers.archive import ARCHIVE, RASTER, SENTINEL2_METADATA, Entry, list_folder
-from rsisr.readers.bandfiles import BandSet, band_file, gather, mtl_prefix
+from rsisr.readers.archive import ARCHIVE, MTL, RASTER, SENTINEL2_METADATA, Entry, list_folder
+from rsisr.readers.bandfiles import BandSet, band_file, gather, mtl_prefix, set_around
 from rsisr.readers.catalogue import is_stac
 from rsisr.readers.identity import Identity, identify
 from rsisr.readers.locations import gdal_path, is_folder, is_virtual, is_zarr
@@ -86,8 +86,11 @@ def are_one_product(sources: Sequence[str]) -> bool:
     return len(stems) == 1 and any(band_file(Entry.at(source)) for source in sources)
 
 
-def stamps_of(source: Input) -> list[str]:
-    """Lines that change whenever the content of a file, a folder or an address may have."""
+def stamps_of(source: Input, is_product: bool = False) -> list[str]:
+    """Lines that change whenever the content of a file, a folder or an address may have.
+
+    With `is_product`, a band file or a metadata file stands for its whole product.
+    """
     if is_stac(source):
         item = StacItem.read(source)
         known = (
@@ -95,6 +98,8 @@ def stamps_of(source: Input) -> list[str]:
         )
         return item.stamps() + gdal.stamps(gdal_path(asset.address()) for asset in known)
     entry = Entry.at(os.fspath(cast(Source, source)))
+    if SENTINEL2_METADATA.search(entry.name) and not is_virtual(entry.label):
+        entry = Entry.at(str(Path(entry.path).parent))
     if is_folder(entry.label):
         root = Path(entry.path)
         below = (path.relative_to(root) for path in root.rglob("*") if path.is_dir())
@@ -103,14 +108,29 @@ def stamps_of(source: Input) -> list[str]:
             f"{bytes(folder)!r} {line}"
             for folder in folders
             for file in list_folder(root / folder)
-            if not (RASTER.search(file.name) and file.glance.is_result)
+            if _may_be_read(file)
             for line in gdal.stamps([file.path])
         )
-    paths = [entry.path]
+    paths = [file.path for file in (files_around(entry.label) if is_product else [entry])]
     if RASTER.search(entry.name) and entry.glance.bands:
         with suppress(InputError):
             paths += RasterFile(entry.label, need_crs=False).paths
     return gdal.stamps(paths)
+
+
+def files_around(source: str) -> list[Entry]:
+    """A file and, where it stands for a product of band files, the rest of that."""
+    if not (product := set_around(source)):
+        return [Entry.at(source)]
+    metadata = (entry for entry in product.neighbours if SENTINEL2_METADATA.search(entry.name))
+    return [*(file.entry for file in product.bands), *product.mtls, *metadata]
+
+
+def _may_be_read(file: Entry) -> bool:
+    """A folder may also hold our own results, with their previews and STAC items."""
+    if RASTER.search(file.name):
+        return not file.glance.is_result
+    return bool(MTL.search(file.name)) or not file.name.lower().endswith((".png", ".json"))
 
 
 def only_product(source: str, products: Sequence[Product], kind: str) -> Product:

@@ -33,34 +33,37 @@ def open_scene(
     *,
     scale: float | None = None,
     offset: float | None = None,
+    pan: bool = True,
 ) -> Scene:
     """Landsat from an archive, folder, MTL, band file, stack, STAC item or open dataset.
 
     `bands` is "all", or names and numbers: positions from 1 in a stack, band numbers in a product.
     `scale` and `offset` give reflectance = value × scale + offset, whatever the input says.
+    Without `pan`, no pan band is looked for.
     """
     if is_stac(source):
         contents = StacItem.read(source).contents()
     elif isinstance(source, str | os.PathLike):
-        contents = replace(_find(os.fspath(source)), source=os.fspath(source))
+        contents = replace(_find(os.fspath(source), pan), source=os.fspath(source))
     else:
         contents = _with_mtl_beside(open_stack(source))
     return landsat_scene(contents, bands, scale, offset)
 
 
-def _find(source: str) -> Contents:
+def _find(source: str, pan: bool) -> Contents:
     content: BandSet | Entry | None
     if is_folder(source):
         product = only_product(source, products_under(source, sentinel2=False), "Landsat")
         if (content := product.content) is None:
-            return _find(product.source)
+            return _find(product.source, pan)
     elif ARCHIVE.search(file_name(source)):
         members = [product for product in products_in(list_archive(source)) if product.content]
         content = only_product(source, members, "Landsat").content
     else:
         content = set_around(source)
     if isinstance(content, BandSet):
-        return _product_contents(source, content)
+        contents = _product_contents(source, content)
+        return _with_pan(contents, content) if pan else contents
     return _with_mtl_beside(open_stack(content or source))
 
 
@@ -70,7 +73,7 @@ def _product_contents(source: str, product: BandSet) -> Contents:
         (mtl.identity if mtl else Identity()) | product.identity | identify(file_name(source))
     )
     given = band_file(Entry.at(source))
-    contents = Contents(
+    return Contents(
         source,
         product.channels(given.band.family if given else ""),
         identity,
@@ -78,7 +81,6 @@ def _product_contents(source: str, product: BandSet) -> Contents:
         metadata_paths=tuple(entry.path for entry in product.mtls[:1]),
         files=product.files,
     )
-    return _with_pan(contents, product)
 
 
 def _with_mtl_beside(stack: Contents) -> Contents:
