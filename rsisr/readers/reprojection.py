@@ -43,8 +43,11 @@ def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
     # Where rounding is as large as the detail, interpolated pixels look like picked ones.
     if not steps.any() or steps.mean() < _FEWEST_LEVELS * steps[steps > 0].min():
         return scene, 1.0, None
+    is_interpolated = grid.crs.to_dict().get("proj") != "utm"  # which may merely be shifted
     for lattice in _lattices(grid):
-        if _was_picked_from(values, valid, PixelMap(lattice, grid), box):
+        was_picked = _was_picked_from(values, valid, PixelMap(lattice, grid), box)
+        is_interpolated &= was_picked is False
+        if was_picked:
             restored = _restore(scene, lattice)
             note = f"by nearest neighbour from {lattice.crs}; undone before upscaling"
             # Pixels larger than Landsat's have lost some of its rows or columns for good.
@@ -54,7 +57,7 @@ def undo_resampling(scene: Scene) -> tuple[Scene, float, str | None]:
             return restored, kept, f"{note}, but {1 - kept:.0%} of the pixels are lost"
     if _has_repeats(values, valid):
         return scene, JITTERED_STRENGTH, "by nearest neighbour from an unknown grid; sharpened less"
-    if grid.crs.to_dict().get("proj") != "utm":  # a UTM grid may merely have been shifted
+    if is_interpolated:
         return scene, INTERPOLATED_STRENGTH, "by interpolation from Landsat's grid; sharpened more"
     return scene, 1.0, None
 
@@ -95,10 +98,11 @@ def _lattices(grid: Grid) -> list[Grid]:
     return lattices
 
 
-def _was_picked_from(values: Values, valid: Mask, mapping: PixelMap, box: Box) -> bool:
+def _was_picked_from(values: Values, valid: Mask, mapping: PixelMap, box: Box) -> bool | None:
     """Whether neighbours differ in step with how far apart their pixels of the lattice are.
 
     Those are the same pixel, adjacent, diagonal or further, in a pattern that the geometry gives.
+    None where the two grids are too nearly parallel to tell.
     """
     cells = np.stack(np.broadcast_arrays(*map(containing, mapping.positions(box))))
     steps, distances = [], []
@@ -111,10 +115,13 @@ def _was_picked_from(values: Values, valid: Mask, mapping: PixelMap, box: Box) -
             steps.append(relative / relative.mean() - 1)
             distances.append(distance - distance.mean())
     if not steps:
-        return False
+        return None
     y, x = np.concatenate(steps), np.concatenate(distances)
     # The slope is 0.5 to 1 for nearest neighbour, else about 0. It must also be beyond chance.
-    return bool(x @ y > max(0.35 * (x @ x), 5 * np.sqrt(x @ x) * y.std()))
+    least, chance = 0.35 * (x @ x), np.sqrt(x @ x) * y.std()
+    if x @ y > max(least, 5 * chance):
+        return True
+    return False if x @ y + 2 * chance < least else None
 
 
 def _has_repeats(values: Values, valid: Mask) -> bool:

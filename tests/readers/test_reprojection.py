@@ -137,3 +137,11 @@ def test_further_bands_and_saturation_are_put_back_too(tmp_path):
             values = part.read(box)[0]
             assert np.argwhere(part.saturated(box, values)).tolist() == [[row, 10, 10]]
         assert (values[0] == pixels[4, 30:50, 40:60]).mean() > 0.95
+
+
+def test_landsats_own_pixels_on_a_parallel_grid_are_not_sharpened_more(tmp_path):
+    # Zone 33's projection under another name, so that no pixel was interpolated.
+    crs = "+proj=tmerc +lon_0=15 +k=0.9996 +x_0=500010 +datum=WGS84"
+    moved = Affine.translation(10, 0) @ LANDSAT_TRANSFORM
+    with open_scene(write_stack(tmp_path / "a.tif", transform=moved, crs=crs)) as scene:
+        assert undo_resampling(scene) == (scene, 1, None)
