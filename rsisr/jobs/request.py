@@ -60,8 +60,9 @@ class Request:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
-        """From those of a function's arguments that are fields."""
-        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+        """From those of a function's arguments that are fields. None stands for the default."""
+        names = [f.name for f in fields(cls) if arguments.get(f.name) is not None]
+        return cls(**{name: arguments[name] for name in names})
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bands", band_list(self.bands))

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from rsisr.arguments import Input, Source
 from rsisr.errors import InputError
@@ -19,6 +18,7 @@ from rsisr.readers.locations import gdal_path, is_folder, is_virtual, is_zarr
 from rsisr.readers.rasters import RasterFile
 from rsisr.readers.sensors import COLOURS, MSI, SENTINEL_2
 from rsisr.readers.stac import PAN, StacItem
+from rsisr.readers.stack import open_raster
 
 MAX_LISTED = 8
 
@@ -97,7 +97,10 @@ def stamps_of(source: Input, is_product: bool = False) -> list[str]:
             a for shown, a in item.assets.items() if a.name.band or shown in (item.quality, PAN)
         )
         return item.stamps() + gdal.stamps(gdal_path(asset.address()) for asset in known)
-    entry = Entry.at(os.fspath(cast(Source, source)))
+    if not isinstance(source, str | os.PathLike):
+        with open_raster(source) as raster:
+            return raster.pixels.stamps()
+    entry = Entry.at(os.fspath(source))
     if SENTINEL2_METADATA.search(entry.name) and not is_virtual(entry.label):
         entry = Entry.at(str(Path(entry.path).parent))
     if is_folder(entry.label):

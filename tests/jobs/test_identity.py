@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import rasterio
 from catalogues import file_server
 from products import (
     LANDSAT_TRANSFORM,
@@ -115,3 +116,12 @@ def test_a_match_needs_no_units_for_a_band_that_is_not_written(tmp_path):
     )
     result = upscaled(source, match=reference, bands="blue,green,red", **QUICK)
     assert result.values.mean((1, 2)) == pytest.approx(visible.mean((1, 2)), rel=0.01)
+
+
+@pytest.mark.parametrize("option", ["match", "guide", "like"])
+def test_a_reference_may_be_an_open_dataset(tmp_path, scene, option):
+    pixels = (FINE * 1e4).astype("uint16")
+    path = write_raster(tmp_path / "b.tif", pixels, names=SENTINEL2_NAMES, transform=FINE_TRANSFORM)
+    with rasterio.open(path) as dataset:
+        opened = upscaled(scene, **{"pan": None, "guide": None, option: dataset}, **QUICK)
+    assert (opened.pixels == upscaled(scene, **{option: path}, **QUICK).pixels).all()
