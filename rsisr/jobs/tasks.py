@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +73,9 @@ def _refuse_collisions(tasks: Sequence[Task], folder: Path, request: Request) ->
                     "drop one, or run it with another --out-dir",
                 )
     real_folder = os.path.realpath(folder)
-    for source in [
-        *(label(task.source) for task in tasks),
-        *request.files(INPUT_FILES).values(),
-        *request.guide_files,
-    ]:
+    inputs = [name_of(task.source) for task in tasks]
+    inputs += [*request.files(INPUT_FILES).values(), *request.guide_files]
+    for source in filterfalse(is_virtual, inputs):
         # A link in the folder is at risk, and so is a file there that a link leads to.
         for path in map(Path, (source, os.path.realpath(source))):
             name = _folded(path.name)

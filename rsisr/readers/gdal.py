@@ -85,7 +85,8 @@ def open_dataset(path: str, label: str, part: str | None = None) -> DatasetReade
         with without_warnings(), rasterio.Env(**order):
             return DatasetReader(_utf8(part or path).decode(), driver=drivers, sharing=False)
     except (RasterioError, CRSError, UnicodeError) as error:
-        raise unreadable(path, label, "a raster", error) from error
+        # GDAL's own message quotes the address, so a traceback of it would show the secrets.
+        raise unreadable(path, label, "a raster", error) from None
 
 
 def open_bytes(path: str, label: str) -> IO[bytes]:

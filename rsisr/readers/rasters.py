@@ -171,7 +171,7 @@ class RasterFile(Storage):
             except RasterioError as error:
                 cause = gdal.root_cause(error)
                 if remote:
-                    raise gdal.fetch_error(remote, self.label, cause) from error
+                    raise gdal.fetch_error(remote, self.label, cause) from None
                 cause = f"is truncated or corrupt ({cause})"
                 raise InputError(self.label, cause, "download it again") from error
             finally:

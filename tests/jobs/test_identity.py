@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import traceback
 
 import pytest
 import rasterio
@@ -125,3 +126,11 @@ def test_a_reference_may_be_an_open_dataset(tmp_path, scene, option):
     with rasterio.open(path) as dataset:
         opened = upscaled(scene, **{"pan": None, "guide": None, option: dataset}, **QUICK)
     assert (opened.pixels == upscaled(scene, **{option: path}, **QUICK).pixels).all()
+
+
+def test_a_traceback_shows_no_secret(tmp_path, server):
+    (server.root / "a.tif").write_text("<html>Log in</html>")
+    source = f"{server.url}/a.tif?sig=hunter2"
+    with pytest.raises(FetchError) as caught:
+        rsisr.upscale(source, tmp_path / "out.tif")
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
