@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rsisr.arguments import Input
+from rsisr.bands import Band
 from rsisr.errors import BandsError, InputError
 from rsisr.grids.grid import Grid
 from rsisr.jobs.provenance import label, public_name
@@ -14,6 +15,7 @@ from rsisr.readers import Scene, find_sentinel2, is_folder, open_sentinel2, stam
 
 _MOST_DATES = 8  # that stand in for each other under cloud, on each side
 _COARSEST_METRES = 15
+_REFERENCE = "a Sentinel-2 product, or a stack with bands named B02, B03, B04 and B08"
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,15 @@ def open_reference(source: Input, option: str, scene: Scene | None = None) -> Sc
     try:
         return open_sentinel2(source, ["all"], like=scene)
     except BandsError as error:
-        remedy = "a Sentinel-2 product, or a stack with bands named B02, B03, B04 and B08"
-        raise InputError(error.source, error.cause, f"give {option} {remedy}") from error
+        raise InputError(error.source, error.cause, f"give {option} {_REFERENCE}") from error
+
+
+def check_match(source: Input) -> None:
+    """Landsat's bands 2 to 4 are numbered like Sentinel-2's, and would pass for them."""
+    with open_reference(source, "--match") as reference:
+        if Band.NIR not in (reference.bands or ()) and not _is_fine(reference.grid):
+            cause = f"has no B08 and pixels of {max(reference.grid.pixel_metres):.3g} m"
+            raise InputError(reference.source, cause, f"give --match {_REFERENCE}")
 
 
 def choose_dates(scene: Scene, given: Sequence[Input | Scene]) -> list[Candidate]:
@@ -94,7 +103,7 @@ def _products(given: Sequence[Input | Scene]) -> Iterator[Input | Scene]:
         if not (isinstance(source, str | os.PathLike) and is_folder(os.fspath(source))):
             yield source
         elif found := [each for each in find_sentinel2(source) if _is_fine(_extent(each)[0])]:
-            yield from found
+            yield from found  # without the Landsat exports that may lie among them
         else:
             raise InputError(source, "holds no Sentinel-2 product", "give --guide one that does")
 
@@ -124,7 +133,6 @@ def _checked(source: Input | Scene) -> tuple[Grid, datetime.date | None]:
 
 
 def _is_fine(grid: Grid) -> bool:
-    """A folder of guides may hold the Landsat exports too."""
     return max(grid.pixel_metres) <= _COARSEST_METRES
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rsisr.arguments import Input, Source, band_list
 from rsisr.errors import InputError, ModelError, OutputError, UsageError
-from rsisr.jobs.dates import check_guides, open_reference
+from rsisr.jobs.dates import check_guides, check_match
 from rsisr.jobs.provenance import PREVIEW, STAC_ITEM, label, made_as, public_name
 from rsisr.jobs.request import INPUT_FILES, SIDE_OUTPUTS, Request
 from rsisr.jobs.targets import Target, check_pixel_size, find_targets, read_area
@@ -50,7 +50,7 @@ def check_request(request: Request, recipe: Recipe) -> None:
     if request.like is not None:
         open_raster(request.like, [1]).close()
     if request.match is not None:
-        open_reference(request.match, "--match").close()
+        check_match(request.match)
 
 
 def open_input(source: Input, request: Request, recipe: Recipe) -> Scene:
