@@ -84,7 +84,7 @@ class Stage:
     """A step after the model's. Its network counts in reflectance, and takes a batch of one."""
 
     def __init__(self, reader: TileReader, model: Model) -> None:
-        self.model, self.written = model, reader.written
+        self.model, self.written, self.is_guided = model, reader.written, bool(reader.dates)
         self.scales = model.tensor(reader.lines()[0])
 
     def __call__(self, tile: TileInput, prediction: Prediction) -> None:
@@ -139,7 +139,7 @@ class GuideFusion(Stage):
 class FurtherBands(Stage):
     def __call__(self, tile: TileInput, prediction: Prediction) -> None:
         model, count = self.model, len(prediction.image)
-        if model.recipe.network:
+        if model.recipe.network or self.is_guided:
             stage, pixels, valid = (
                 model.stages.further,
                 self._pixels(tile),
@@ -148,7 +148,7 @@ class FurtherBands(Stage):
             core, bands, result = pixels[:, :count], pixels[:, count:], self._result(prediction)
             each = stage.weigh(core, result, bands, valid[None, count:], tile.parity)
             found = self._image(torch.cat([stage(evidence) for evidence in each], 1), count)
-        elif model.recipe.linear:  # the baselines stay what they are
+        elif model.recipe.linear:  # unguided, the baselines stay what they are
             found = model.stages.further.linear(model.tensor(tile.shown[count:, None]))[:, 0]
         else:
             found = model.network.cubic(model.tensor(tile.shown[None, count:]))[0]

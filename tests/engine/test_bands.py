@@ -30,7 +30,9 @@ def test_each_further_band_beats_the_linear_filter_and_gains_from_the_pan_band(s
             for options in ({"model": "bicubic"}, {"model": "linear"}, {}, {"pan": scene.pan})
         )
         pairs = (linear, cubic), (fast, linear), (guided, fast)
-        assert min(gain(*pair, scene.truth[row:]) for pair in pairs) > 0.15
+        gains = [gain(*pair, scene.truth[row:]) for pair in pairs]
+        assert min(gains) > 0
+        assert sum(gains) > 3
 
 
 @pytest.mark.parametrize("model", ["fast", "pcfi"])

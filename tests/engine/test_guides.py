@@ -45,9 +45,10 @@ def test_any_model_gains_with_or_without_the_pan_band(scene, model, pan):
     assert gain(guided, upscaled(scene.path, **options), TRUTH) > 1
 
 
-def test_further_bands_gain_too(tmp_path, scene):
+@pytest.mark.parametrize("model", ["bicubic", "fast"])
+def test_further_bands_gain_too(tmp_path, scene, model):
     stack = write_landsat_of(tmp_path / "all.tif", farmland())
-    alone, guided = (upscaled(stack.path, bands="swir1,swir2", guide=g) for g in ((), scene.guide))
+    alone, guided = (upscaled(stack.path, model=model, bands="swir1,swir2", guide=g) for g in ((), scene.guide))
     assert gain(guided, alone, stack.truth[4:]) > 2
 
 
