@@ -31,7 +31,9 @@ def write_preview(
     """Both panels are in the input's units and have one stretch, so only sharpness differs."""
     scene, recipe = prepared.scene, model.recipe
     mapping = PixelMap(prepared.settings.position or scene.grid, grid)
-    box = _clearest(scene, mapping, mapping.target_box(scene.grid.box) & grid.box)
+    shared = mapping.target_box(scene.grid.box) & grid.box
+    # The outermost pixels hang over the scene's edge.
+    box = _clearest(scene, mapping, shared.padded(-1) if min(shared.shape) > 2 else shared)
     colours = _colours(scene)
     shown = replace(scene, chosen=colours)
     settings = replace(prepared.settings, encoding=None, tile_size=_TILE_SIZE)

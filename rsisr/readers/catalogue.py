@@ -125,7 +125,7 @@ def search(
 
 @contextmanager
 def checked(location: str) -> Iterator[None]:
-    """Report a server's refusal, or a document that is not STAC, in one line."""
+    """Report a refusal, or a document that is not STAC, without the cause, which quotes the URL."""
     from pystac import STACError, STACTypeError
     from pystac_client.exceptions import APIError
 
@@ -134,11 +134,11 @@ def checked(location: str) -> Iterator[None]:
     except APIError as error:
         status = getattr(error, "status_code", None)
         if status in (404, 410):
-            raise InputError(location, "not found", "check the address") from error
+            raise InputError(location, "not found", "check the address") from None
         cause = f"the server answered {status}" if status else "the server did not answer"
         is_busy = status is None or status == 429 or status >= 500
         remedy = "try again later" if is_busy else "check the address and your access"
-        raise FetchError(location, cause + ", also to retries" * is_busy, remedy) from error
+        raise FetchError(location, cause + ", also to retries" * is_busy, remedy) from None
     except (
         AttributeError,
         LookupError,
@@ -149,7 +149,7 @@ def checked(location: str) -> Iterator[None]:
         ValueError,
     ) as error:
         cause = f"is not valid STAC ({type(error).__name__}: {str(error)[:80]})"
-        raise InputError(location, cause, "give an item, a catalogue or an API") from error
+        raise InputError(location, cause, "give an item, a catalogue or an API") from None
 
 
 def _client() -> "StacApiIO":

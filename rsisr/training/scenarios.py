@@ -18,6 +18,8 @@ from rsisr.nets.stages.fusion import SLOTS
 from rsisr.training.batches import Sampler
 
 _SERIES_SHARE = 0.8  # of the patches; the rest get made-up dates
+_SHORE_SHARE = 0.25
+_DARK = 0.06  # reflectance
 _GHOST_WEIGHT = 8  # of the error at an object that only a guide has
 
 
@@ -233,7 +235,7 @@ class FurtherSampler:
             1, keepdim=True
         )
         truth = torch.cat([truth, mixture], 1)
-        return Scenario(truth, *simulate.random_sensor(count, random).observe(truth, random))
+        return _with_shores(truth, draws)
 
     def _reduce(self, item: Item) -> Tensor:
         high, swir = (self.dataset.load(item, part).astype(np.float32) for part in ("high", "swir"))
@@ -268,4 +270,16 @@ class MixtureSampler:
             core[:, 1:2] * 2 + hidden * draws.uniform(0, 0.1), draws.chance(0.4)
         )
         truth = torch.cat([core, further[0], further[1].lerp(hidden, draws.uniform())], 1)
-        return Scenario(truth, *simulate.random_sensor(count, random).observe(truth, random))
+        return _with_shores(truth, draws)
+
+
+def _with_shores(truth: Tensor, draws: Draws) -> Scenario:
+    """Some patches get calm water. Errors count more in the dark, where indices magnify them."""
+    outline = draws.field(4) + 0.2 * draws.field(14) - draws.uniform(0, 0.8)
+    slope = torch.hypot(*torch.gradient(outline, dim=(-2, -1))) + 1e-3
+    share = (outline / slope * draws.uniform(1.5, 3.5)).sigmoid() * draws.chance(_SHORE_SHARE)
+    water = draws.uniform(0, 0.015, truth.shape[1])
+    water[:, :3] += draws.uniform(0.01, 0.06)
+    truth = truth.lerp(water, share)
+    seen = simulate.random_sensor(draws.count, draws.random).observe(truth, draws.random)
+    return Scenario(truth, *seen, emphasis=1 + (_DARK / (truth[:, 4:].relu() + _DARK / 3)) ** 2)

@@ -155,18 +155,22 @@ class StageTrainer:
         )
         pan = scenario.pan.to(device) if use_pan < 0.45 and self.model.recipe.pan else None
         truth = to_subpixels(trim(scenario.truth.to(device), MARGIN * SCALE))
+        emphasis = to_subpixels(
+            trim(torch.as_tensor(scenario.emphasis, device=device), MARGIN * SCALE)
+        )
         result, recipe, reliance = self._upscaled(pixels[:, :4], pan), self.model.recipe, None
         if self.plan.stage == "fusion":
             evidence = self._weighed(scenario, pan, result, 1 + (kind < 0.4))
-            emphasis = to_subpixels(trim(torch.as_tensor(scenario.emphasis), MARGIN * SCALE))
-            return Example(evidence, truth - result, truth - result, emphasis.to(device))
+            return Example(evidence, truth - result, truth - result, emphasis)
         if self.plan.stage == "further":
             # Guides bring the core bands much nearer to the truth.
             result = result.lerp(truth[:, :4], 0.6 * (kind < 0.15))
             each = stages.further.weigh(pixels[:, :4], result, pixels[:, 4:])
             joined = type(each[0])(*map(torch.cat, zip(*each, strict=True)))
-            target = truth[:, 4:].transpose(0, 1).flatten(0, 1)[:, None]
-            return Example(joined, target, target - joined.base[:, None])
+            target, emphasis = (
+                x.transpose(0, 1).flatten(0, 1)[:, None] for x in (truth[:, 4:], emphasis)
+            )
+            return Example(joined, target, target - joined.base[:, None], emphasis)
         if kind > 0.75:
             recipe = _BASELINES[kind > 0.87]
             result = self._baseline(recipe, pixels, pan := pan if recipe.linear else None)

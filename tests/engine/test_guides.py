@@ -48,7 +48,9 @@ def test_any_model_gains_with_or_without_the_pan_band(scene, model, pan):
 @pytest.mark.parametrize("model", ["bicubic", "fast"])
 def test_further_bands_gain_too(tmp_path, scene, model):
     stack = write_landsat_of(tmp_path / "all.tif", farmland())
-    alone, guided = (upscaled(stack.path, model=model, bands="swir1,swir2", guide=g) for g in ((), scene.guide))
+    alone, guided = (
+        upscaled(stack.path, model=model, bands="swir1,swir2", guide=g) for g in ((), scene.guide)
+    )
     assert gain(guided, alone, stack.truth[4:]) > 2
 
 
