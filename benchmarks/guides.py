@@ -26,6 +26,7 @@ from rsisr.dataset.simulate import one_step_up
 
 SERIES = ("austria", "finland", "narrabeen")  # other places' files are different ground
 SIGMA_90 = 1.645
+TENTHS = ["top tenth of values", "baseline", "top tenth of pixels", "baseline"]
 
 
 def series_trials(folder, split, scratch, swir=False):
@@ -53,16 +54,18 @@ def guide_file(scratch, name, image, transform=FINE):
 def calibration(trial, result, sigma):
     """The percentage of errors within 1.645 σ in each band, and of squares in σ's top tenth.
 
-    The last figure is that share for the baseline: the local RMS of the correction to cubic.
+    The tenth is of all bands' values, and then of whole pixels. The baseline in place of σ is the
+    local RMS of the correction to cubic.
     """
     error, squares = trial.inner(result - trial.truth), (result - trial.cubic) ** 2
 
-    def top_tenth(variances):
-        ranked, lost = trial.inner(variances).sum(0), (error**2).sum(0)
+    def top_tenth(ranked, lost):
         return 100 * lost[ranked >= np.quantile(ranked, 0.9)].sum() / lost.sum()
 
     held = 100 * (np.abs(error) < SIGMA_90 * trial.inner(sigma)).mean((1, 2))
-    return [*held, top_tenth(sigma**2), top_tenth(gaussian_filter(squares, (0, 1.5, 1.5)))]
+    variances = [trial.inner(x) for x in (sigma**2, gaussian_filter(squares, (0, 1.5, 1.5)))]
+    of_values = [top_tenth(each, error**2) for each in variances]
+    return [*held, *of_values, *(top_tenth(each.sum(0), (error**2).sum(0)) for each in variances)]
 
 
 def with_sigma(trial, model, pan, **options):
@@ -83,7 +86,7 @@ def gains(given, scratch):
                 least = min(least, trial.gain(result) - alone)
     print_table("guide", ["gain, dB"], table.means())
     print(f"the least that a guide adds to any file: {least:+.2f} dB\n")
-    print_table("within 1.645 σ, %", [*NAMES[:4], "top tenth", "its baseline"], sigmas.means())
+    print_table("within 1.645 σ, %", [*NAMES[:4], *TENTHS], sigmas.means())
 
 
 def swir(given, scratch):
@@ -119,7 +122,7 @@ def unguided(given, scratch):
             for pan in (False, True):
                 found = calibration(trial, *with_sigma(trial, given.model, pan))
                 table.add("no guide" + " + pan" * pan, place, found)
-        print_table("within 1.645 σ, %", [*trial.names, "top tenth", "its baseline"], table.means())
+        print_table("within 1.645 σ, %", [*trial.names, *TENTHS], table.means())
 
 
 GROUPS = {group.__name__: group for group in (gains, swir, faults, unguided)}

@@ -71,8 +71,8 @@ def read_dates(
             continue
         clear = _block_sums(known.view(np.uint8)) == 9
         if reflectance is not None:
-            excess = values[0:3:2, ::3, ::3] - reflectance[0:3:2]
-            clear &= ~(excess > _CLOUD_EXCESS).all(0)
+            excess = _block_sums(values[0:3:2]) / 9 - reflectance[0:3:2]
+            clear &= ~_wide_parts((excess > _CLOUD_EXCESS).all(0))
         holes = valid & ~clear
         weight = left * _faded(holes, valid) if holes.any() else left.copy()
         if not weight.any():
@@ -89,6 +89,15 @@ def read_dates(
 def _block_sums(image: Values) -> Values:
     rows = image[..., ::3, :] + image[..., 1::3, :] + image[..., 2::3, :]
     return np.asarray(rows[..., ::3] + rows[..., 1::3] + rows[..., 2::3])
+
+
+def _wide_parts(mask: Mask) -> Mask:
+    """Those at least 3 pixels across. A roof is left to the gate, which drops less around it."""
+    if not mask.any():
+        return mask
+    padded = functional.pad(torch.from_numpy(mask)[None].float(), [2] * 4)
+    inside = (kernels.smooth(padded, [1] * 3) == 9).float()
+    return kernels.smooth(inside, [1] * 3)[0].numpy() > 0
 
 
 def _faded(holes: Mask, valid: Mask) -> Values:

@@ -66,4 +66,4 @@ def test_it_rises_where_a_guide_or_the_pan_band_fails(scene, tmp_path, missing):
         for file in (getattr(scene, missing), holed)
     )
     assert part[..., 130:].mean() > 1.3 * whole[..., 130:].mean()
-    assert part[..., :80].mean() == pytest.approx(whole[..., :80].mean(), rel=0.1)
+    assert part[..., :50].mean() == pytest.approx(whole[..., :50].mean(), rel=0.1)

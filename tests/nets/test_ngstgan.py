@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from msgspec.structs import replace
 from torch.nn import functional
 
 from rsisr.nets.catalog import find_recipe
@@ -68,7 +69,8 @@ def test_fused_attention_equals_the_one_that_trains(stirred):
 
 @pytest.mark.parametrize("name", ["ngstgan", "ngstgan-paper"])
 def test_the_size_is_near_the_published_one(name):
-    assert count_parameters(Upscaler(find_recipe(name))) == pytest.approx(3.77e6, rel=0.05)
+    recipe = replace(find_recipe(name), base=None)
+    assert count_parameters(Upscaler(recipe)) == pytest.approx(3.77e6, rel=0.05)
 
 
 @pytest.mark.parametrize("attention", [True, False])

@@ -29,7 +29,7 @@ def wild(network, stirred):
 
 def test_a_new_model_is_cubic(network):
     pixels = torch.rand(1, 4, 24, 24)
-    torch.testing.assert_close(network(pixels), network.cubic(pixels, (0.5, 0.5)))
+    torch.testing.assert_close(network(pixels), network.cubic(pixels))
 
 
 def test_folding_changes_nothing(wild):
@@ -52,7 +52,7 @@ def test_the_result_follows_any_gain_and_offsets(wild):
 def test_no_weights_add_light_or_move_it(wild):
     pixels = torch.zeros(1, 4, 40, 40)
     pixels[..., 19:22, 18:22] = torch.rand(4, 3, 4)
-    correction = (wild.eval()(pixels) - wild.cubic(pixels, (0.5, 0.5)))[0].double()
+    correction = (wild.eval()(pixels) - wild.cubic(pixels))[0].double()
     places = torch.arange(96.0) - 48
     for weights in (1, places / 10, places[:, None] / 10):
         assert (correction * weights).sum((1, 2)).abs().max() < 1e-5 * correction.abs().sum()
