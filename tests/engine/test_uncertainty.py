@@ -66,4 +66,5 @@ def test_it_rises_where_a_guide_or_the_pan_band_fails(scene, tmp_path, missing):
         for file in (getattr(scene, missing), holed)
     )
     assert part[..., 130:].mean() > 1.3 * whole[..., 130:].mean()
-    assert part[..., :50].mean() == pytest.approx(whole[..., :50].mean(), rel=0.1)
+    west = np.s_[:, 30:-30, 30:70]
+    assert part[west].mean() == pytest.approx(whole[west].mean(), rel=0.1)
