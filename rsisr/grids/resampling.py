@@ -73,16 +73,26 @@ class Regridded:
             bands = self.raster.read(Box(-1, -1, 0, 0))[0].size
             return np.zeros((bands, *box.shape), np.float32), np.zeros(box.shape, bool)
         values, known = (
-            read_filled(self.raster, held, margin) if self.fills else self.raster.read(held)
+            read_filled(self.raster, held, margin) if self.fills else self._unfilled(held)
         )
-        if not (self.fills or known.all()):
-            known = _eroded(known, kernels.LANCZOS_REACH if self.mapping.is_separable else 5)
         rows, columns = positions = self.mapping.positions(box)
         valid = np.ones(box.shape, bool)
         if not known.all():
             valid = look_up(known, containing(rows) - held.top, containing(columns) - held.left)
         result = interpolate(torch.from_numpy(values), held, positions, self.mapping)
         return result.numpy() if valid.all() else result.numpy() * valid, valid
+
+    def _unfilled(self, box: Box) -> tuple[Values, Mask]:
+        """Past the raster's own edge its last pixels repeat, so those stay valid."""
+        inside = box & self.raster.grid.box
+        values, known = self.raster.read(inside)
+        if not known.all():
+            known = _eroded(known, kernels.LANCZOS_REACH if self.mapping.is_separable else 5)
+        if inside == box:
+            return values, known
+        top, left, bottom, right = np.abs(np.subtract(box, inside))
+        pads = (top, bottom), (left, right)
+        return np.pad(values, ((0, 0), *pads), "edge"), np.pad(known, pads)
 
 
 def _eroded(valid: Mask, radius: int) -> Mask:
