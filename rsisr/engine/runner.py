@@ -57,6 +57,8 @@ class Settings:
     strength: float = 1.0  # the share of the correction to cubic that is applied
     mask_clouds: bool = False
     route: str | None = None  # that every patch takes
+    # Attention sees a whole tile, so only whole tiles give a part the values of the whole run.
+    whole_tiles: bool = True
     tile_size: int | None = None
     batch_size: int | None = None
     threads: int | None = None
@@ -226,7 +228,7 @@ class _Run:
         if not self.model.on_gpu:  # which gains more from tiles of one shape
             step = math.lcm(_CROP_STEP, network.multiple)
             used = occupied_part(tile.core, valid, step)
-            if network.is_local:
+            if network.is_local or not self.settings.whole_tiles:
                 under = enclosing(piece.rows // step, piece.columns // step)
                 used &= under.scaled(step).moved(tile.core.top, tile.core.left)
             if used.is_empty:

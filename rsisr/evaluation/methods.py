@@ -45,7 +45,7 @@ class Method:
         names: Sequence[str],
         grid: Grid | None = None,
     ) -> dict[str, Values]:
-        settings = Settings(_UNROUNDED, mask_clouds=True, threads=self.threads)
+        settings = Settings(_UNROUNDED, mask_clouds=True, whole_tiles=False, threads=self.threads)
         guides = [offered[name] for name in self.guides]
         sinks = {name: ArraySink() for name in names}
         run(scene, guides, self.model, grid or self.grid_for(scene), sinks, settings)

@@ -21,7 +21,6 @@ from rsisr.writers.publish import published
 _SIDE = 240  # output pixels
 _ZOOM = 2
 _CANDIDATES = 7  # along each axis
-_TILE_SIZE = 96
 _HAZE = 0.08  # reflectance above the darkest ground, from which a pixel may be cloud
 
 
@@ -36,7 +35,7 @@ def write_preview(
     box = _clearest(scene, mapping, shared.padded(-1) if min(shared.shape) > 2 else shared)
     colours = _colours(scene)
     shown = replace(scene, chosen=colours)
-    settings = replace(prepared.settings, encoding=None, tile_size=_TILE_SIZE)
+    settings = replace(prepared.settings, encoding=None, whole_tiles=False)
     result = engine.to_array(shown, prepared.guides, model, grid.cropped(box), settings)
     places = [*map(containing, mapping.positions(box))]
     parts = [read_at(part.read, *places) for part in shown.parts]
