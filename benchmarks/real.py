@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from guides import TENTHS, calibration, with_sigma
 from trials import NAMES, Trial, keyword, label, modes, print_table, write
 
 import rsisr
@@ -73,15 +74,22 @@ def named(folder, source, name):
     )
 
 
-def against_pair(folder, source, reference, model, guided=False):
+def against_pair(folder, source, reference, model, guided=False, measure="gain_db"):
     (stack, count), (truth, _) = (
         named(folder, source, "pair.tif"),
         named(folder, reference, "s2.tif"),
     )
-    options = {"bands": NAMES[:count], "guide": [truth] * guided, "overwrite": True}
+    sigma = Path(folder) / "pair-sigma.tif"
+    options = {
+        "bands": NAMES[:count],
+        "guide": [truth] * guided,
+        "uncertainty": sigma,
+        "overwrite": True,
+    }
     out = rsisr.upscale(stack, Path(folder) / "pair-10m.tif", **options, **keyword(model)).output
     bands = {"bands": [1, 2, 3], "reference_bands": [1, 2, 3], "input_bands": NAMES[:count]}
-    return rsisr.evaluate(out, truth, input=stack, lpips=False, **bands).scores["result"]["gain_db"]
+    found = rsisr.evaluate(out, truth, input=stack, uncertainty=sigma, lpips=False, **bands)
+    return found.scores["result"][measure]
 
 
 def own_pan(given, folder):
@@ -130,6 +138,22 @@ def pairs(given, folder):
     print_table("against Sentinel-2, dB", [name for name, *_ in given.pair], table)
 
 
+def uncertainty(given, folder):
+    table = {}
+    for name, source, pan in given.scene:
+        trial = reduced(folder, source, pan)
+        for with_pan in (False, True)[: 1 + bool(trial.pan)]:
+            found = calibration(trial, *with_sigma(trial, "fast", with_pan))
+            held = found[: len(trial.names)]
+            table[name + " + pan" * with_pan] = [min(held), max(held), *found[-len(TENTHS) :]]
+    print_table("reduced 3 times, within 1.645 σ, %", ["lowest band", "highest", *TENTHS], table)
+    table = {
+        name: [against_pair(folder, *pair, "fast", measure="coverage")]
+        for name, *pair in given.pair
+    }
+    print_table("against Sentinel-2", ["within 1.645 σ"], table)
+
+
 def print_means(title, scenes, rows):
     names = [name for name, *_ in scenes]
     known = {key: row for key, row in rows.items() if not np.isnan(row).all()}
@@ -138,7 +162,7 @@ def print_means(title, scenes, rows):
     )
 
 
-GROUPS = {group.__name__: group for group in (own_pan, thirds, pairs)}
+GROUPS = {group.__name__: group for group in (own_pan, thirds, pairs, uncertainty)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
