@@ -72,7 +72,7 @@ def read_dates(
         clear = _block_sums(known.view(np.uint8)) == 9
         if reflectance is not None:
             excess = _block_sums(values[0:3:2]) / 9 - reflectance[0:3:2]
-            clear &= ~_wide_parts((excess > _CLOUD_EXCESS).all(0))
+            clear &= ~_wide_parts(np.minimum(*excess) > _CLOUD_EXCESS)
         holes = valid & ~clear
         weight = left * _faded(holes, valid) if holes.any() else left.copy()
         if not weight.any():
