@@ -56,6 +56,10 @@ class TileReader:
         ]
         return np.array(lines, np.float32)[self.sources].T[..., None, None]
 
+    def valid(self, box: Box) -> Mask:
+        """The pixels that get a result."""
+        return _Usable(self.scene, self.qa).read(box)[1]
+
     def read(self, box: Box, halo: int) -> TileInput:
         scene = self.scene
         context = box.padded(CONTEXT) if self.dates or scene.further else box

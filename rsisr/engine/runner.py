@@ -172,15 +172,17 @@ class _Run:
         self.tiles = self.placement.tiles(cores, settings.window)
         route = recipe.routes.index(settings.route) if settings.route else None
         self.upscale = stages.Upscaling(reader, model, route)
-        kinds = [stages.GuideFusion] * bool(reader.dates) + [stages.FurtherBands] * bool(
-            scene.further
-        )
-        self.stages = [kind(reader, model) for kind in kinds]
+        self.stages: list[stages.Stage] = []
+        if reader.dates:
+            self.stages.append(stages.GuideFusion(reader, model))
+        if scene.further:
+            self.stages.append(stages.FurtherBands(reader, model))
         # Cubic alone stays exactly what GDAL would give.
         self.zero = self._zero() if recipe.metres and (recipe.sharpens or reader.dates) else None
         self.image = BandLayer(scene, settings.encoding or Encoding.of(scene))
+        self.errors = BandLayer(scene, self.image.encoding.of_errors())
         self.layers: dict[str, BandLayer | ClassLayer] = {IMAGE: self.image}
-        self.layers[UNCERTAINTY] = BandLayer(scene, self.image.encoding.of_errors())
+        self.layers[UNCERTAINTY] = self.errors
         if scene.qa:
             self.layers[QA] = ClassLayer("QA", scene.qa.dtype, scene.qa.nodata)
         if recipe.routes:
@@ -216,12 +218,10 @@ class _Run:
 
     def _read(self, tile: Tile, inside: Mask | None, sinks: Mapping[str, Sink]) -> _Work | None:
         """None for a tile that has nothing to show."""
-        scene, network = self.scene, self.model.network
+        network = self.model.network
         if inside is not None and not inside.any():
             return None
-        valid = scene.read(tile.core)[1]
-        if self.settings.mask_clouds and scene.qa:
-            valid = valid & ~scene.qa.unusable(tile.core)
+        valid = self.reader.valid(tile.core)
         if not valid.any():
             return None
         piece, used = self.placement.piece(tile), tile.core
@@ -261,7 +261,7 @@ class _Run:
         rows, columns = np.subtract(self.placement.phase, self.model.network.phase)
         logs = functional.pad(sigma.log(), [kernels.LANCZOS_REACH] * 4)
         placed = self._placed(work, kernels.shift(logs, rows, columns)).exp()
-        return self.image.encoding.of_errors().encode(placed).cpu().numpy()
+        return self.errors.encoding.encode(placed).cpu().numpy()
 
     def _placed_image(self, work: _Work, prediction: Prediction) -> NDArray[Any]:
         pixels, placement = self.model.tensor(work.given.shown), self.placement
