@@ -83,8 +83,8 @@ class Pyramid:
         exact = np.float32 if pixels.itemsize <= 2 else np.float64
 
         def summed(values: NDArray[Any]) -> NDArray[Any]:
-            rows = _sum_row_pairs(values, box.top, height, exact)
-            return _transposed(_sum_row_pairs(_transposed(rows), box.left, width, exact))
+            rows = _sum_pairs(values, 0, box.top, height, exact)
+            return _sum_pairs(rows, 1, box.left, width, exact)
 
         missing = spec.missing(pixels)
         has_gaps = missing.any()
@@ -98,8 +98,8 @@ class Pyramid:
             edge_weights = weights[rows, columns]
         else:  # away from the block's edges, every weight is the area of an overview pixel
             weights = np.array(height * width / self.levels[block.level + 1].area, exact)
-            down = _sum_row_pairs(np.ones((box.shape[0], 1, 1)), box.top, height, exact)
-            across = _sum_row_pairs(np.ones((box.shape[1], 1, 1)), box.left, width, exact)
+            down = _sum_pairs(np.ones((box.shape[0], 1, 1)), 0, box.top, height, exact)
+            across = _sum_pairs(np.ones((box.shape[1], 1, 1)), 0, box.left, width, exact)
             edge_weights = (down[rows, 0] * across[columns, 0]).repeat(spec.band_count, 1)
         half = halved_box(box)
         positions = np.column_stack([rows + half.top, columns + half.left])
@@ -119,23 +119,36 @@ def join_edges(pixels: Pixels, box: Box, shares: list[EdgeSums], spec: RasterSpe
     pixels[np.unravel_index(joined, box.shape)] = _means(totals, weights, spec)
 
 
-def _sum_row_pairs(values: NDArray[Any], top: int, height: int, dtype: type) -> NDArray[Any]:
-    """Sums for the overview rows under `values`, which start at row `top` of `height`."""
-    even, odd = values[::2], values[1::2]
-    if height % 2 == 0:
-        return np.asarray(np.add(even, odd, dtype=dtype))
-    # Each odd row is split between two overview rows. The lower one's share grows from 0 to 1.
-    lower = (top // 2 + 1 + np.arange(len(odd))[:, None, None]) / (height // 2 + 1)
-    sums: NDArray[Any] = np.zeros((len(odd) + 1, *values.shape[1:]), dtype)
-    np.multiply(odd, lower.astype(dtype), out=sums[1:])
-    sums[:-1] += odd * (1 - lower).astype(dtype)
-    sums[: len(even)] += even
+def _sum_pairs(values: Pixels, axis: int, start: int, size: int, dtype: type) -> NDArray[Any]:
+    """Sums for the overview rows or columns under `values`, which begin at `start` of `size`."""
+
+    def part(array: NDArray[Any], *limits: int | None) -> NDArray[Any]:
+        return array[(slice(None),) * axis + (slice(*limits),)]
+
+    def every_second(first: int) -> NDArray[Any]:
+        """Contiguous, so that numpy's loops are long."""
+        if axis == 0:
+            return values[first::2].astype(dtype)
+        return as_records(values)[:, first::2].copy()[..., None].view(values.dtype)
+
+    even, odd = every_second(0), every_second(1)
+    if size % 2 == 0:
+        return np.asarray(np.add(even, odd, out=even))
+    # Each odd line is split between two overview lines. The later one's share grows from 0 to 1.
+    count = odd.shape[axis]
+    later: NDArray[Any] = ((start // 2 + 1 + np.arange(count)) / (size // 2 + 1)).astype(dtype)[
+        :, None
+    ]
+    later = later.repeat(values.shape[2], 1) if axis else later[:, None]
+    shape = list(odd.shape)
+    shape[axis] += 1
+    sums: NDArray[Any] = np.empty(shape, dtype)
+    part(sums, 1)[:] = 0
+    np.multiply(odd, later, out=part(sums, 1, None))
+    odd *= 1 - later
+    part(sums, count)[:] += odd
+    part(sums, even.shape[axis])[:] += even
     return sums
-
-
-def _transposed(pixels: Pixels) -> Pixels:
-    """Rows for columns, contiguous so that numpy's loops are long."""
-    return as_records(pixels).T.copy()[..., None].view(pixels.dtype)
 
 
 def _means(totals: NDArray[Any], weights: NDArray[Any], spec: RasterSpec) -> Pixels:

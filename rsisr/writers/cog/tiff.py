@@ -104,14 +104,18 @@ def _storable(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 _Coder = Callable[..., Any]
+_ONE_STORED_BYTE = bytes.fromhex("7801 00 0100 feff")  # zlib's header, and such a block's
 
 
 def _deflate(raw: Any, level: int) -> bytes:
     if level > 1:
         return bytes(imagecodecs.deflate_encode(raw, level))
-    # ISA-L's level 3 packs as well as libdeflate's level 1 in a third of the time. Its lower
-    # levels will not do: their bytes vary with the calling thread's stack address.
-    return isal_zlib.compress(raw, 3)
+    # ISA-L packs within 2% of libdeflate in under half the time. At a stream's first byte it hashes
+    # its own address, and two runs could differ. So that byte is stored, and given as history.
+    first, rest = bytes(raw[:1]), raw[1:]
+    packer = isal_zlib.compressobj(1, wbits=-isal_zlib.MAX_WBITS, zdict=first)
+    checksum = isal_zlib.adler32(raw).to_bytes(4, "big")
+    return b"".join((_ONE_STORED_BYTE, first, packer.compress(rest), packer.flush(), checksum))
 
 
 _SCHEMES: dict[str, tuple[COMPRESSION, _Coder, _Coder]] = {
