@@ -3,6 +3,7 @@
 import datetime
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,7 +12,14 @@ from rsisr.bands import Band
 from rsisr.errors import BandsError, InputError
 from rsisr.grids.grid import Grid
 from rsisr.jobs.provenance import label, public_name
-from rsisr.readers import Scene, find_sentinel2, is_folder, open_sentinel2, stamps_of
+from rsisr.readers import (
+    Scene,
+    find_sentinel2,
+    is_folder,
+    open_sentinel2,
+    sentinel2_extent,
+    stamps_of,
+)
 
 _MOST_DATES = 8  # that stand in for each other under cloud, on each side
 _COARSEST_METRES = 15
@@ -45,8 +53,14 @@ class Candidate:
 
 def open_reference(source: Input, option: str, scene: Scene | None = None) -> Scene:
     """Sentinel-2 with whichever bands it has. `scene` shows the same ground."""
-    try:
+    with _as_reference(option):
         return open_sentinel2(source, ["all"], like=scene)
+
+
+@contextmanager
+def _as_reference(option: str) -> Iterator[None]:
+    try:
+        yield
     except BandsError as error:
         raise InputError(error.source, error.cause, f"give {option} {_REFERENCE}") from error
 
@@ -113,15 +127,15 @@ def _extent(source: Input | Scene) -> tuple[Grid, datetime.date | None]:
         return source.grid, source.date
     if isinstance(source, str | os.PathLike):
         return _extent_of_file(os.fspath(source), tuple(stamps_of(source)))
-    with open_reference(source, "--guide") as guide:
-        return guide.grid, guide.date
+    with _as_reference("--guide"):
+        return sentinel2_extent(source)
 
 
 @lru_cache(maxsize=100_000)
 def _extent_of_file(source: str, stamps: tuple[str, ...]) -> tuple[Grid, datetime.date | None]:
     """Every scene of a batch asks about every guide."""
-    with open_reference(source, "--guide") as guide:
-        return guide.grid, guide.date
+    with _as_reference("--guide"):
+        return sentinel2_extent(source)
 
 
 def _checked(source: Input | Scene) -> tuple[Grid, datetime.date | None]:

@@ -13,7 +13,7 @@ from rsisr.readers.landsat import open_scene
 from rsisr.readers.locations import file_name, is_folder, is_virtual
 from rsisr.readers.rasters import RESULT_TAG, result_tags_of
 from rsisr.readers.scene import Layer, QualityLayer, Scene
-from rsisr.readers.sentinel2 import open_sentinel2
+from rsisr.readers.sentinel2 import open_sentinel2, sentinel2_extent
 from rsisr.readers.stack import open_layer, open_raster
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "open_sentinel2",
     "result_tags_of",
     "scene_from_array",
+    "sentinel2_extent",
     "sentinel2_from_array",
     "source_stem",
     "stamps_of",

@@ -9,6 +9,7 @@ import numpy as np
 
 from rsisr.bands import CORE_BANDS, Band
 from rsisr.errors import InputError, redacted
+from rsisr.grids.grid import Grid
 from rsisr.grids.mapping import PixelMap
 from rsisr.readers.bands import Bands, Reading, choose_bands
 from rsisr.readers.identity import FILE_NAME, Identity
@@ -69,9 +70,29 @@ def landsat_scene(
 
 
 def sentinel2_scene(contents: Contents, bands: Bands | None, like: Scene | None = None) -> Scene:
-    identity = Identity(SENTINEL_2, sensor_origin="given as Sentinel-2") | contents.identity
-    contents = replace(contents, identity=identity, pan_origin=MSI.why_no_pan)
+    contents = replace(contents, identity=_as_sentinel2(contents), pan_origin=MSI.why_no_pan)
     return _Assembly(contents, bands, is_reference=True, like=like).scene()
+
+
+def sentinel2_grid(contents: Contents) -> Grid:
+    """That of `sentinel2_scene` with all the bands. It closes the files."""
+    try:
+        given = contents.source, contents.channels, _as_sentinel2(contents), contents.is_stack
+        reading = choose_bands(*given, ["all"])
+        return Pixels([contents.channels[reading.places[b]] for b in _main_bands(reading)]).grid
+    finally:
+        for channel in contents.channels:
+            channel.close()
+
+
+def _as_sentinel2(contents: Contents) -> Identity:
+    return Identity(SENTINEL_2, sensor_origin="given as Sentinel-2") | contents.identity
+
+
+def _main_bands(reading: Reading) -> list[Band]:
+    """The core bands, or else the first of the further ones."""
+    core = [band for band in CORE_BANDS if band in reading.places]
+    return core or [next(band for band in Band if band in reading.chosen)]
 
 
 def plain_scene(
@@ -138,11 +159,11 @@ class _Assembly:
         if is_weak and stated and taken and stated.numbers != taken.numbers:
             identity = replace(found.identity, sensor=None, sensor_origin=None, product_id=None)
             self.contents = replace(found, identity=identity)
-        core = [band for band in CORE_BANDS if band in reading.places]
-        rows = core or [next(band for band in Band if band in reading.chosen)]
+        rows = _main_bands(reading)
         scene = self._of(rows, reading, None)
+        core = scene if rows[0] in CORE_BANDS else None
         further = {
-            band: replace(self._of([band], reading, scene if core else None), pan=None)
+            band: replace(self._of([band], reading, core), pan=None)
             for band in reading.chosen
             if band not in rows
         }

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
+from weakref import WeakSet
 
 import rasterio
 import rasterio.shutil
@@ -23,6 +24,9 @@ from rsisr.errors import FetchError, InputError, without_warnings
 from rsisr.readers.locations import is_remote, is_zarr, unsigned, unwrapped
 
 CACHE_BYTES = 128 * 2**20
+# A row of tiles lies on two rows of Sentinel-2's large blocks, and the next row needs one again.
+_WIDE_CACHE_BYTES = 3 * CACHE_BYTES
+wide_readers: WeakSet[object] = WeakSet()  # the open files that have such blocks
 MAX_HASHED_BYTES = 4 * 2**20
 
 _OPTIONS = {
@@ -73,7 +77,7 @@ def environment(path: str) -> rasterio.Env:
 def open_dataset(path: str, label: str, part: str | None = None) -> DatasetReader:
     """Call it inside `environment(path)`. `part` is GDAL's name for a variable in the file."""
     if not _is_set("GDAL_CACHEMAX"):
-        set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+        set_gdal_config("GDAL_CACHEMAX", _WIDE_CACHE_BYTES if wide_readers else CACHE_BYTES)
     _check_regular(path, label)
     drivers = _SELF_CONTAINED
     if not path.startswith("/vsi") or path.startswith("/vsimem/"):

@@ -34,6 +34,7 @@ MAX_HANDLES = 8
 # Sizes above anything real. Past them a file is refused from its header alone.
 MAX_SIDE, MAX_PIXELS, MAX_BANDS = 500_000, 10**10, 4096
 MAX_BLOCK_BYTES = 512 * 2**20
+_LARGE_BLOCK = 1024
 _COPIED_SIDE = 2048  # a multiple of every usual block size, so that no block is fetched twice
 
 
@@ -102,16 +103,20 @@ class RasterFile(Storage):
             self.colours = dataset.colorinterp
             self.has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
             self._striped = dataset.block_shapes[0][1] == dataset.width
+            has_large_blocks = min(dataset.block_shapes[0]) >= _LARGE_BLOCK
             self._interleaved = dataset.interleaving == Interleaving.pixel
             if self._borrowed is None:
                 _check_whole(dataset, self.path, self.label)
                 self.paths = (self.path, *(() if part else _paths(dataset, set())))
             elif type(dataset) is DatasetReader and not name.startswith("/vsimem/"):
                 self.paths = _paths(dataset, set())
-        # Handles share neither decoded strips nor a place in a gzip stream, so those get one.
-        serial = self._striped or "/vsigzip/" in self.path or self._borrowed is not None
-        self._turns, self._closed = threading.Semaphore(1 if serial else MAX_HANDLES), False
         self._remote = next(filter(is_remote, self.paths), None)
+        # Handles share neither decoded blocks nor a place in a gzip stream, so some files get one.
+        serial = self._striped or "/vsigzip/" in self.path or self._borrowed is not None
+        serial |= has_large_blocks and not self._remote
+        self._turns, self._closed = threading.Semaphore(1 if serial else MAX_HANDLES), False
+        if has_large_blocks:
+            gdal.wide_readers.add(self)
         self._whole_rows: dict[tuple[int, ...], Callable[[Box], Values]] = {}
         self._rows_lock = threading.Lock()
 
@@ -132,6 +137,7 @@ class RasterFile(Storage):
 
     def close(self) -> None:
         self._closed = True
+        gdal.wide_readers.discard(self)
         self._whole_rows = {}
         while self._idle:
             self._idle.pop().close()

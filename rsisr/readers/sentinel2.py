@@ -1,5 +1,6 @@
 """Sentinel-2 in any of the forms that users hold it."""
 
+import datetime
 import os
 import re
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ from rasterio.io import DatasetReaderBase
 
 from rsisr.arguments import Source
 from rsisr.errors import InputError
+from rsisr.grids.grid import Grid
 from rsisr.readers.archive import ARCHIVE, SENTINEL2_METADATA, Entry, list_archive, list_folder
-from rsisr.readers.assembly import Contents, sentinel2_scene
+from rsisr.readers.assembly import Contents, sentinel2_grid, sentinel2_scene
 from rsisr.readers.bandfiles import BandSet, set_around
 from rsisr.readers.bands import Bands
 from rsisr.readers.catalogue import is_stac
@@ -33,8 +35,18 @@ def open_sentinel2(
 
     `like` is a Landsat scene of the same ground, which tells whether a bright scene has the offset.
     """
+    return sentinel2_scene(_contents(source), bands, like)
+
+
+def sentinel2_extent(source: Source | DatasetReaderBase) -> tuple[Grid, datetime.date | None]:
+    """Its grid and date, without the decoding that it takes to settle its units."""
+    contents = _contents(source)
+    return sentinel2_grid(contents), contents.identity.date
+
+
+def _contents(source: Source | DatasetReaderBase) -> Contents:
     if is_stac(source) or not isinstance(source, str | os.PathLike):
-        return sentinel2_scene(open_stack(source), bands, like)
+        return open_stack(source)
     source = os.fspath(source)
     content, entries = _locate(source)
     if isinstance(content, BandSet):
@@ -46,7 +58,7 @@ def open_sentinel2(
         contents = replace(open_stack(content), source=source)
     if metadata := next((e for e in entries if SENTINEL2_METADATA.search(e.name)), None):
         contents = _with_metadata(contents, metadata)
-    return sentinel2_scene(contents, bands, like)
+    return contents
 
 
 def _with_metadata(contents: Contents, entry: Entry) -> Contents:

@@ -22,6 +22,7 @@ SATURATED_REFLECTANCE = 2  # Collection 1's mark, and above any real surface
 SENTINEL2_OFFSET = -0.1
 # With that offset in place, only noise lies below 1,000, and hardly any of it below this.
 DARKEST_WITH_OFFSET = 900
+_DARK_PERCENT = 0.5
 
 
 class Magnitude(Enum):
@@ -178,8 +179,11 @@ def sentinel2_units(
             return decide_units(pixels, clues, "no scale in the file")
         clue = None
     overruled = f"; the pixels overrule {clue.origin}" if clue else ""
-    values = pixels.sampled(5).values
-    if not values.size or np.percentile(values, 0.5, axis=1).min() < DARKEST_WITH_OFFSET:
+    # Each window costs a whole block, and the nine at hand mostly hold dark pixels enough for 25.
+    values = pixels.sample.values
+    if not values.size or _darkest(values, _DARK_PERCENT * 25 / 9) >= DARKEST_WITH_OFFSET:
+        values = pixels.sampled(5).values
+    if not values.size or _darkest(values, _DARK_PERCENT) < DARKEST_WITH_OFFSET:
         found = replace(plain, origin=f"dark pixels: no offset{overruled}")
     elif (has_offset := shows_offset()) is not None:
         origin = (
@@ -195,6 +199,10 @@ def sentinel2_units(
             "unknown: too bright to tell if it has the offset; give it scale and offset tags"
         )
     return decide_units(pixels, [found], "")
+
+
+def _darkest(values: Values, percent: float) -> float:
+    return float(np.percentile(values, percent, axis=1).min())
 
 
 def _is_too_fine(units: Units, pixels: Pixels) -> bool:

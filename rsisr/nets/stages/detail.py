@@ -1,7 +1,7 @@
 """What the stages share: sub-pixels, high-pass detail, and the local regression between bands."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,9 @@ _GAUSSIAN = [0.054, 0.244, 0.404, 0.244, 0.054]  # σ = 1 pixel
 # The regression's window, in cells of 2 × 2 pixels: a narrow Gaussian and a share of a wide tent.
 _NARROW, _WIDE, _WIDE_SHARE = [0.0096, 0.2054, 0.57, 0.2054, 0.0096], 7, 0.15
 _RIDGE = 0.01
+_CENTRES = torch.tensor([3.5, 5.0])  # of Landsat's pixels, among the nine sub-pixels of three
+_BAND_TAPS = kernels.gaussian_sampler(_CENTRES[0], BLUR_METRES / 10, 9).view(3, 3).tolist()
+_PAN_TAPS = kernels.lanczos_sampler(_CENTRES, PAN_BLUR_METRES / 10, 9).view(2, 3, 3).tolist()
 
 
 def to_subpixels(image: Tensor) -> Tensor:
@@ -52,21 +55,29 @@ def filtered(coarse: Tensor, kernel: Tensor, like: Tensor) -> Tensor:
     return found.view(len(found), -1, SUBPIXELS, *found.shape[-2:])
 
 
-def degraded(subpixels: Tensor) -> tuple[Tensor, Tensor]:
-    """Four bands as Landsat would measure them, and its 2 × 2 pan pixels as channels."""
-    seen = functional.conv2d(subpixels.flatten(1, 2), _sensor_kernel(subpixels.device), padding=1)
-    return seen[:, :4], seen[:, 4:]
+def seen_bands(subpixels: Tensor) -> Tensor:
+    """The bands as Landsat would measure them."""
+    return _sampled(
+        _sampled(subpixels.unflatten(2, (SCALE, SCALE)), _BAND_TAPS, -2), _BAND_TAPS, -1
+    )
 
 
-@cache
-@torch.inference_mode(False)
-def _sensor_kernel(device: torch.device) -> Tensor:
-    centres = torch.tensor([3.5, 5.0])  # among the nine sub-pixels of three pixels
-    bands = kernels.gaussian_sampler(centres[0], BLUR_METRES / 10, 9).view(3, 3)
-    pan = kernels.lanczos_sampler(centres, PAN_BLUR_METRES / 10, 9).view(2, 3, 3)
-    own = torch.einsum("bc,yi,xj->bcijyx", torch.eye(4), bands, bands)
-    mixed = torch.einsum("c,uyi,vxj->uvcijyx", torch.tensor(PAN_MIX), pan, pan)
-    return torch.cat([own, mixed.flatten(0, 1)]).flatten(1, 3).to(device)
+def seen_pan(subpixels: Tensor) -> Tensor:
+    """Landsat's 2 × 2 pan pixels of four bands, as channels."""
+    grey = kernels.filter_axis(subpixels, list(PAN_MIX), 1).unflatten(2, (SCALE, SCALE))
+    halves = [_sampled(grey, taps, -2) for taps in _PAN_TAPS]
+    return torch.cat([_sampled(half, taps, -1) for half in halves for taps in _PAN_TAPS], 1)
+
+
+def _sampled(planes: Tensor, taps: list[list[float]], axis: int) -> Tensor:
+    """Sum away axis 2, the sub-pixels along `axis`, of each pixel and its two neighbours."""
+    total, length = torch.zeros_like(planes[:, :, 0]), planes.shape[axis]
+    for step, weights in enumerate(taps, -1):
+        inside = total.narrow(axis, max(-step, 0), length - abs(step))
+        for index, weight in enumerate(weights):
+            plane = planes[:, :, index].narrow(axis, max(step, 0), length - abs(step))
+            inside.add_(plane, alpha=weight)
+    return total
 
 
 def regress(x: Tensor, y: Tensor, weight: Tensor, parity: tuple[int, int], group: int) -> Tensor:

@@ -27,7 +27,7 @@ class GuideDetail(NamedTuple):
 
     coarse: Tensor  # [batch, bands, rows, columns], with the scene's border
     fine: Tensor  # sub-pixels
-    pan: Tensor  # [batch, 4, rows, columns]: the pan band's steps inside a pixel
+    pan: Tensor  # [batch, 4 or 0, rows, columns]: any pan band's steps inside a pixel
     weight: Tensor  # [batch, 1, rows, columns], with the border. The rest are multiplied by it
 
 
@@ -50,10 +50,12 @@ class Fusion(nn.Module):
 
     def describe(self, guide: Tensor, weight: Tensor, like: Tensor, has_pan: bool) -> GuideDetail:
         """`guide` is the sub-pixels of the scene's pixels, border and all."""
+        seen = detail.seen_bands(guide)
+        if has_pan:
+            seen = torch.cat([seen, detail.seen_pan(guide)], 1)
         # The outermost pixels see past the edge, so they are made from those inside.
-        inner = (part[..., 1:-1, 1:-1] for part in detail.degraded(guide))
-        bands, pan = (functional.pad(part, [1] * 4, mode="replicate") for part in inner)
-        seen = torch.cat([bands, pan], 1) if has_pan else bands
+        seen = functional.pad(seen[..., 1:-1, 1:-1], [1] * 4, mode="replicate")
+        bands, pan = seen[:, :_BANDS], seen[:, _BANDS:]
         fine = cut_to(guide, like) - detail.filtered(seen, self.linear.kernel(has_pan), like)
         inside = cut_to(weight, like)
         steps = _steps(cut_to(pan, like)) * inside
@@ -123,7 +125,7 @@ class Fusion(nn.Module):
             change.addcmul_(gates[-1], candidate, value=_WIDEST_GATE)
         change = change * cover[:, None]
         # What Landsat would see of the change is taken out again.
-        seen = functional.pad(detail.degraded(change)[0], [2] * 4)
+        seen = functional.pad(detail.seen_bands(change), [2] * 4)
         change = change - detail.filtered(seen, self.linear.kernel(False), change)
         return change, _WIDEST_GATE * gates[0].mean(2) * explained * cover
 
