@@ -34,6 +34,15 @@ class TileInput(NamedTuple):
     def shown(self) -> Values:
         return self.pixels[:, *self.box.within(self.context)]
 
+    def part(self, box: Box) -> "TileInput":
+        """The same, with the model shown only `box`."""
+        pan, weight = self.pan, self.pan_weight
+        return self._replace(
+            box=box,
+            pan=None if pan is None else pan[:, *box.scaled(2).within(self.box.scaled(2))],
+            pan_weight=None if weight is None else weight[:, *box.within(self.box)],
+        )
+
 
 class TileReader:
     def __init__(self, scene: Scene, guides: Sequence[Guide], mask_clouds: bool) -> None:

@@ -1,5 +1,6 @@
 """A network made ready on its device, for any number of threads to use."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -20,6 +21,7 @@ from rsisr.nets.weights import load_network, load_stages, shipped_stages
 from rsisr.nets.wrapper import Upscaler
 
 _GPU_BATCH = 8
+_CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached
 
 _Given = TypeVar("_Given")
 _Found = TypeVar("_Found")
@@ -46,6 +48,7 @@ class Model:
         if any(isinstance(part, IntegerChain) for part in network.modules()):
             self.precision += ", int8"
         self.default_batch = _GPU_BATCH if self.on_gpu else 1
+        self.crop_step = math.lcm(_CROP_STEP, network.multiple)
         self.largest_batch: int | None = None  # set once memory has run out
         # A GPU takes one batch at a time, so that the batch's size bounds its memory.
         self._turn: AbstractContextManager[Any] = threading.Lock() if self.on_gpu else nullcontext()

@@ -1,6 +1,5 @@
 """The one tile loop. Each of a few threads reads, predicts, places and writes whole tiles."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
 
 # Whole tiles on separate cores scale better than one tile on many; past this, memory costs more.
 _MOST_WORKERS = 8
-_CROP_STEP = 32  # a tile is cropped in few enough shapes for their kernels to stay cached
 # Input pixels of further halo, for the stages after a model that has little or none to spare.
 _STAGE_REACH, _GUIDE_REACH = 9, 2
 _NO_ROUTE = 255
@@ -171,7 +169,7 @@ class _Run:
         cores = plan_tiles(scene.grid, size, network.multiple)
         self.tiles = self.placement.tiles(cores, settings.window)
         route = recipe.routes.index(settings.route) if settings.route else None
-        self.upscale = stages.Upscaling(reader, model, route)
+        self.upscale = stages.Upscaling(reader, model, route, self.halo)
         self.stages: list[stages.Stage] = []
         if reader.dates:
             self.stages.append(stages.GuideFusion(reader, model))
@@ -226,7 +224,7 @@ class _Run:
             return None
         piece, used = self.placement.piece(tile), tile.core
         if not self.model.on_gpu:  # which gains more from tiles of one shape
-            step = math.lcm(_CROP_STEP, network.multiple)
+            step = self.model.crop_step
             used = occupied_part(tile.core, valid, step)
             if network.is_local or not self.settings.whole_tiles:
                 under = enclosing(piece.rows // step, piece.columns // step)

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from rsisr.bands import Band
+from rsisr.engine import water
 from rsisr.engine.inputs import TileInput, TileReader
 from rsisr.engine.layers import Prediction
 from rsisr.engine.model import Model
 from rsisr.grids.arrays import Indices
+from rsisr.grids.box import Box
 from rsisr.nets import kernels
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN, cubic
@@ -22,16 +25,64 @@ from rsisr.writers.sinks import ROUTES, UNCERTAINTY
 class Upscaling:
     """The model's own stage: the core bands, with the pan band where there is one."""
 
-    def __init__(self, reader: TileReader, model: Model, route: int | None) -> None:
+    def __init__(self, reader: TileReader, model: Model, route: int | None, halo: int) -> None:
         self.model, self.route, self.count = model, route, reader.core_count
+        self.rim, scene, recipe = halo - MARGIN, reader.scene, model.recipe
         self.lines: Tensor | None = None
         if model.network.needs_reflectance:
             self.lines = model.tensor(reader.lines()[:, : self.count])
-            if not model.recipe.metres and reader.scene.dtype == np.uint8:
+            if not recipe.metres and scene.dtype == np.uint8:
                 self.lines[0], self.lines[1] = 1 / 255, 0  # as photographs are trained
+        tells_water = {Band.GREEN, Band.NIR} <= {*(scene.bands or ())}
+        skips_water = tells_water and recipe.network and recipe.metres and route is None
+        self.water_unit = scene.reflectance_per_unit if skips_water else None
 
     def __call__(self, tiles: Sequence[TileInput]) -> list[Prediction]:
-        """Tiles of one shape run together."""
+        weights = [self._network_weight(tile) for tile in tiles]
+        parts = [self._parts(*pair) for pair in zip(tiles, weights, strict=True)]
+        found = iter(self._with_pan([part for each in parts for part in each]))
+        return [
+            next(found)
+            if weight is None
+            else self._on_cubic(tile, weight, [(part.box, next(found)) for part in each])
+            for tile, weight, each in zip(tiles, weights, parts, strict=True)
+        ]
+
+    def _network_weight(self, tile: TileInput) -> Tensor | None:
+        if not self.water_unit:
+            return None
+        return water.network_weight(torch.from_numpy(tile.shown[: self.count]), self.water_unit)
+
+    def _parts(self, tile: TileInput, weight: Tensor | None) -> list[TileInput]:
+        """Those that the network must see. A GPU gains more from tiles of one shape."""
+        if weight is None or (self.model.on_gpu and weight.any()):
+            return [tile]
+        halo = self.rim + MARGIN
+        boxes = water.covering_parts(weight.numpy() > 0, self.rim, self.model.crop_step)
+        return [
+            tile.part(box.padded(halo).moved(tile.box.top + halo, tile.box.left + halo))
+            for box in boxes
+        ]
+
+    def _on_cubic(
+        self, tile: TileInput, weight: Tensor, parts: Sequence[tuple[Box, Prediction]]
+    ) -> Prediction:
+        image, scale = self.model.network.cubic(self._stacked([tile]))[0], self.model.recipe.scale
+        whole, weight = tile.box.padded(-MARGIN), weight.to(image.device)
+        for box, prediction in parts:
+            held = box.padded(-MARGIN)
+            # A part's rim is of use only where it is the tile's own.
+            sides = zip(held, whole, held.padded(-self.rim), strict=True)
+            own = Box(*(outer if outer == edge else inner for outer, edge, inner in sides))
+            water.blend(
+                image[:, *own.scaled(scale).within(whole.scaled(scale))],
+                prediction.image[:, *own.scaled(scale).within(held.scaled(scale))],
+                weight[own.within(whole)],
+            )
+        return Prediction(image, self.layers_alone(tile))
+
+    def _with_pan(self, tiles: Sequence[TileInput]) -> list[Prediction]:
+        """Tiles of one shape run together. Toward the pan band's holes, they fade to unguided."""
         groups: dict[object, list[int]] = {}
         for index, tile in enumerate(tiles):
             groups.setdefault((tile.box.shape, tile.pan is None), []).append(index)
