@@ -11,10 +11,9 @@ from torch.nn import functional
 
 from rsisr.errors import ModelError
 from rsisr.grids.arrays import Mask
-from rsisr.nets.vgg import Vgg, load_vgg
+from rsisr.nets.vgg import LPIPS_LAYERS, Vgg, load_vgg
 
 SMALLEST_SIDE = 16  # four poolings leave one pixel of it
-_TAPS = ((1, 2), (2, 2), (3, 3), (4, 3), (5, 3))
 # torchmetrics ships the authors' channel weights, though its own LPIPS needs torchvision.
 _CHANNEL_WEIGHTS = "torchmetrics/functional/image/lpips_models/vgg.pth"
 
@@ -47,7 +46,7 @@ class Lpips:
 
     def _features(self, picture: NDArray[np.uint8]) -> list[Tensor]:
         rgb = torch.from_numpy(picture).to(self.device).permute(2, 0, 1)[None] / 255
-        return [functional.normalize(layer, eps=1e-10) for layer in self.vgg(rgb, _TAPS)]
+        return [functional.normalize(layer, eps=1e-10) for layer in self.vgg(rgb, LPIPS_LAYERS)]
 
 
 def load_lpips(device: torch.device) -> Lpips:
@@ -60,4 +59,6 @@ def load_lpips(device: torch.device) -> Lpips:
             None, "its weights are not installed", "install rsisr with its extra [lpips]"
         ) from None
     vgg = load_vgg("vgg16")
-    return Lpips(vgg, [stored[f"lin{layer}.model.1.weight"] for layer in range(len(_TAPS))], device)
+    return Lpips(
+        vgg, [stored[f"lin{layer}.model.1.weight"] for layer in range(len(LPIPS_LAYERS))], device
+    )

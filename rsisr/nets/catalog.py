@@ -34,8 +34,9 @@ class Header(msgspec.Struct, frozen=True):
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
-        shape, wanted = self.recipe.network, []
-        if isinstance(shape, FastShape) and shape.depth > 1:
+        network, wanted = self.recipe.network, []
+        shape = network if isinstance(network, FastShape) else self.recipe.base
+        if shape and shape.depth > 1:
             widths = [shape.width, shape.pan_width][: 1 + self.recipe.pan]
             wanted = [[width] * (shape.depth - 1) for width in widths]
         if self.peaks and [list(map(len, layers)) for layers in self.peaks] != wanted:

@@ -51,12 +51,19 @@ def shuffle(subpixels: Tensor, scale: int) -> Tensor:
     return runs.reshape(batch, rows * scale, columns * scale, -1).permute(0, 3, 1, 2)
 
 
-def without_plane(rows: Tensor, columns: Tensor) -> Tensor:
-    """The matrix that removes the best plane from values at these positions.
+def unshuffle(image: Tensor, scale: int) -> Tensor:
+    """The inverse of `shuffle`."""
+    batch, _, rows, columns = image.shape
+    runs = image.permute(0, 2, 3, 1).reshape(batch, rows // scale, scale, columns // scale, -1)
+    return runs.transpose(2, 3).flatten(3).permute(0, 3, 1, 2)
+
+
+def without_plane(rows: Tensor, columns: Tensor, *others: Tensor) -> Tensor:
+    """The matrix that removes the best plane, and any `others`, from values at these positions.
 
     A filter passed through it has no sum and no first moment: it can neither brighten nor move.
     """
-    plane = torch.stack([torch.ones_like(rows), rows, columns]).flatten(1).double()
+    plane = torch.stack([torch.ones_like(rows), rows, columns, *others]).flatten(1).double()
     fit: Tensor = torch.linalg.pinv(plane) @ plane
     return torch.eye(len(fit)).double() - fit
 

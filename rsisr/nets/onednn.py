@@ -9,9 +9,9 @@ _OPERATORS = {
     "mkldnn": ("_linear_pointwise", "_is_mkldnn_bf16_supported"),
     "onednn": ("qconv_prepack", "qconv_pointwise"),
 }
-_GEOMETRY = [1, 1], [1, 1], [1, 1], 1  # stride, padding, dilation and groups
 
-Packed = tuple[Tensor, ...]
+# The kernel, its scales, zero points and bias; then stride, padding, dilation and groups.
+Packed = tuple[Tensor | list[int] | int, ...]
 
 
 @cache
@@ -39,14 +39,22 @@ def linear(tokens: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> T
 
 
 def pack_convolution(integers: Tensor, scales: Tensor, bias: Tensor) -> Packed:
-    """A 3 × 3 kernel of int8, with a scale for each output channel."""
-    packed = torch.ops.onednn.qconv_prepack(integers, scales, 1.0, 0, *_GEOMETRY, None)
-    return packed, scales, torch.zeros(len(scales), dtype=torch.long), bias
+    """A square kernel of int8, with a scale for each output channel."""
+    geometry = [1, 1], [integers.shape[-1] // 2] * 2, [1, 1], 1
+    packed = torch.ops.onednn.qconv_prepack(integers, scales, 1.0, 0, *geometry, None)
+    return packed, scales, torch.zeros(len(scales), dtype=torch.long), bias, *geometry
 
 
-def convolve_relu(image: Tensor, packed: Packed, dtype: torch.dtype | None) -> Tensor:
-    """From uint8 to uint8, or to `dtype`."""
+def convolve(
+    image: Tensor,
+    packed: Packed,
+    activation: str,
+    dtype: torch.dtype | None,
+    step: float = 1.0,
+    zero: int = 0,
+) -> Tensor:
+    """From uint8 to `dtype`, or else to uint8 that counts in `step`s from `zero`."""
     result: Tensor = torch.ops.onednn.qconv_pointwise(
-        image, 1.0, 0, *packed, *_GEOMETRY, 1.0, 0, dtype, "relu", [], ""
+        image, 1.0, 0, *packed, step, zero, dtype, activation, [], ""
     )
     return result

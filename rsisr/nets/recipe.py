@@ -102,7 +102,9 @@ class Training(Table, frozen=True):
     teacher: str | None = None  # a model whose output stands in for most of the target
     stage: StageName | None = None  # to train, in place of the model
     losses: Losses = Losses()
+    frozen: tuple[str, ...] = ()  # layers that stay as they are, by the start of their names
     backbone: str = "vgg16"
+    perceptual_distance: Literal["paper", "picture"] = "paper"
     discriminator: Literal["multi-attention", "unet"] = "multi-attention"
     discriminator_width: Size = 16
 
@@ -121,6 +123,9 @@ class Recipe(Table, frozen=True):
     tile_size: Count = 256
     network: FastShape | NgstganShape | PcfiShape | None = None
     base: FastShape | None = None  # a trained `fast`, on whose features the network builds
+    # The orientations over which the base's own result is averaged, for the network to add to.
+    base_views: Annotated[int, Meta(ge=0, le=8)] = 0
+    grid_free: bool = False  # whether the head is kept from painting the input's grid
     training: Training = Training()
 
     @property
@@ -138,6 +143,8 @@ class Recipe(Table, frozen=True):
             raise ValueError("without the wrapper it needs a network")
         if self.base and not (self.wrapper and self.network):
             raise ValueError("a base needs the wrapper and a network")
+        if self.base_views and not (self.base and self.phase == 0.5):
+            raise ValueError("base_views needs a base, and Sentinel-2's phase")
 
 
 def read_recipe(path: Path) -> Recipe:

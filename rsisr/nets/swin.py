@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from rsisr.nets import onednn
 from rsisr.nets.body import zeroed
+from rsisr.nets.integer import IntegerLinear, IntegerMlp
 
 _CACHED_VALUES = 300_000
 _FEW_TOKENS = 4
@@ -35,6 +36,17 @@ class Dense(nn.Linear):
         return onednn.linear(tokens, self.weight, self.bias, gelu)
 
 
+class Mlp(nn.Sequential):
+    def __init__(self, width: int, hidden: int) -> None:
+        layers = Dense(width, hidden), nn.GELU(), zeroed(Dense(hidden, width))
+        super().__init__(nn.LayerNorm(width), *layers)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        norm, widen, _, narrow = self
+        result: Tensor = narrow(widen(norm(tokens), gelu=True))
+        return result
+
+
 class WindowAttention(nn.Module):
     """Self-attention inside [..., window, window, width], with a relative position bias."""
 
@@ -43,7 +55,7 @@ class WindowAttention(nn.Module):
     def __init__(self, width: int, heads: int, window: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv = Dense(width, 3 * width)
+        self.qkv: nn.Module = Dense(width, 3 * width)
         self.project = Dense(width, width)
         span = 2 * window - 1
         offsets = torch.cartesian_prod(*[torch.arange(1.0 - window, window)] * 2)
@@ -59,7 +71,9 @@ class WindowAttention(nn.Module):
         query, key, value = (
             self.qkv(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        bias = self.position_bias.view(1, self.heads, -1)[:, :, self.offset_index].to(query.dtype)
+        table = self.position_bias.view(self.heads, -1).to(query.dtype)
+        bias = table.index_select(1, self.offset_index.flatten())
+        bias = bias.view(1, self.heads, *self.offset_index.shape)
         mixed = attend(query, key, value, bias)
         result: Tensor = self.project(mixed.transpose(1, 2).flatten(2))
         return result.view(windows.shape)
@@ -148,14 +162,19 @@ class SwinLayer(nn.Module):
         self.context = NGramContext(width, heads, window, ngram) if ngram > 1 else None
         self.attention = WindowAttention(width, heads, window)
         zeroed(self.attention.project)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            Dense(width, width * mlp_ratio),
-            nn.GELU(),
-            zeroed(Dense(width * mlp_ratio, width)),
-        )
+        self.mlp: nn.Module = Mlp(width, width * mlp_ratio)
+
+    def quantize(self) -> None:
+        """Go over to 8-bit integers wherever a LayerNorm bounds the values."""
+        assert isinstance(self.mlp, Mlp) and isinstance(self.attention.qkv, Dense)
+        norm, widen, narrow = (self.mlp[index] for index in (0, 1, 3))
+        assert isinstance(norm, nn.LayerNorm) and isinstance(widen, Dense)
+        assert isinstance(narrow, Dense)
+        self.attention.qkv = IntegerLinear(self.attention_norm, self.attention.qkv)
+        self.mlp = IntegerMlp(norm, widen, narrow)
 
     def forward(self, image: Tensor) -> Tensor:
+        """Inference overwrites `image`."""
         normed = self.attention_norm(image)
         if self.context:
             context = self.context(normed)[:, :, :, None, None]
@@ -163,7 +182,7 @@ class SwinLayer(nn.Module):
             normed = normed.clone() if torch.is_grad_enabled() else normed
             partition(normed, self.window).add_(context)
         inside = slice(self.shift, self.shift - self.window if self.shift else None)
-        image = image.clone()
+        image = image.clone() if torch.is_grad_enabled() else image
         if min(image.shape[1:3]) > self.window or not self.shift:
             windows, sums = (partition(x[:, inside, inside], self.window) for x in (normed, image))
             for rows in _strips(windows):
@@ -171,9 +190,8 @@ class SwinLayer(nn.Module):
         if torch.is_grad_enabled():
             result: Tensor = self.mlp(image) + image
             return result
-        norm, widen, _, narrow = self.mlp
         for rows in _strips(image):
-            image[:, rows].add_(narrow(widen(norm(image[:, rows]), gelu=True)))
+            image[:, rows].add_(self.mlp(image[:, rows]))
         return image
 
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 from rsisr.errors import ModelError
 
 HUB_MODELS = {"vgg16": "timm/vgg16.tv_in1k", "vgg19": "timm/vgg19.tv_in1k"}
+LPIPS_LAYERS = ((1, 2), (2, 2), (3, 3), (4, 3), (5, 3))  # block and convolution
 _PATIENCE_SECONDS = 5
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

@@ -18,7 +18,6 @@ from rsisr.nets.catalog import (
     read_header,
     shipped_weights,
 )
-from rsisr.nets.fast import FastBody
 from rsisr.nets.stages import Stages
 from rsisr.nets.wrapper import Upscaler
 
@@ -56,8 +55,8 @@ def load_network(path: Path) -> Upscaler:
     header = read_header(path)
     with torch.random.fork_rng(devices=[]):
         model = _filled(Upscaler(header.recipe), path, "")
-    if isinstance(model.body, FastBody):
-        model.body.peaks = header.peaks
+    if model.chain:
+        model.chain.peaks = header.peaks
     return model
 
 

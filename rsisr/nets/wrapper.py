@@ -13,6 +13,7 @@ from rsisr.nets.fast import FastBody
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
 from rsisr.nets.ngstgan.generator import NgstganBody
+from rsisr.nets.orientation import ORIENTATIONS
 from rsisr.nets.pcfi.classifier import PatchClassifier
 from rsisr.nets.pcfi.network import PcfiBody
 from rsisr.nets.recipe import FastShape, NgstganShape, PcfiShape, Recipe
@@ -37,9 +38,14 @@ class Upscaler(nn.Module):
         lent = self.base.widths if self.base else [0] * len(channels)
         self.body = body = _build_body(recipe, [*map(add, channels, lent)])
         self.heads = nn.ModuleList(
-            ConservingHead(width, recipe) if recipe.wrapper else conv3(width, outputs)
+            ConservingHead(width, recipe, recipe.grid_free)
+            if recipe.wrapper
+            else conv3(width, outputs)
             for width in (map(add, body.widths, lent) if body else ())
         )
+        self.base_heads = nn.ModuleList(
+            ConservingHead(width, recipe) for width in (lent if recipe.base_views else ())
+        ).requires_grad_(False)
         self.multiple = body.multiple if body else 1
         self.is_local = body.is_local if body else True
         self.needs_reflectance = bool(recipe.routes) or not recipe.wrapper
@@ -48,6 +54,11 @@ class Upscaler(nn.Module):
     @property
     def classifier(self) -> PatchClassifier | None:
         return self.body.classifier if self.body else None
+
+    @property
+    def chain(self) -> FastBody | None:
+        """The `fast` network that it is or builds on. If that has peaks, integers may be used."""
+        return self.body if isinstance(self.body, FastBody) else self.base
 
     def halo(self, spare: int = 0) -> int:
         """The input pixels to add at each side of a tile, for it and `spare` more to be right."""
@@ -69,16 +80,44 @@ class Upscaler(nn.Module):
 
     def _subpixels(self, pixels: Tensor, pan: Tensor | None, routes: Tensor | None) -> Tensor:
         recipe, stack, mode = self.recipe, _stack(pixels, pan), int(pan is not None)
-        if not recipe.wrapper:
-            return self._deep(trim(stack, MARGIN), None, mode, routes).float()
-        subpixels = linear.convolve(stack, self.kernel(pan is not None), recipe.bands)
         if not self.body:
-            return subpixels
-        subpixels += self._deep(*_local_contrast(stack, recipe.bands), mode, routes)
+            return self._filtered(stack, mode)
+        if not recipe.wrapper:
+            with self._autocast(stack):
+                features = self.body(self._cast(trim(stack, MARGIN)), mode, routes)
+                return self.heads[mode](features).float()  # type: ignore[no-any-return]
+        subpixels, contrast, rms, lent = self._shallow(stack, mode)
+        for orientation in ORIENTATIONS[1 : recipe.base_views]:
+            view = self._shallow(_stack(*orientation.turned(pixels, pan)), mode)[0]
+            image = orientation.turned_back(linear.shuffle(view, recipe.scale))
+            subpixels += linear.unshuffle(image, recipe.scale)
+        if recipe.base_views > 1:
+            subpixels /= recipe.base_views
+        with self._autocast(stack):
+            if lent is None:
+                features = self.body(contrast, mode, routes)
+            else:
+                features = self.body(torch.cat([contrast, lent], 1), mode, routes)
+                features = torch.cat([features, lent], 1)
+            subpixels += self.heads[mode](_times(features, rms))
         # Training goes without: below the floor there would be no gradient.
         return (
             subpixels if self.training else ringing.lift_dark_rims(subpixels, pixels, recipe.scale)
         )
+
+    def _filtered(self, stack: Tensor, mode: int) -> Tensor:
+        return linear.convolve(stack, self.kernel(bool(mode)), self.recipe.bands)
+
+    def _shallow(self, stack: Tensor, mode: int) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        """All that comes before the body: sub-pixels, contrast, its RMS, the base's features."""
+        subpixels = self._filtered(stack, mode)
+        contrast, rms = _local_contrast(stack, self.recipe.bands)
+        contrast = self._cast(contrast)
+        with self._autocast(stack):
+            lent = self.base(contrast, mode) if self.base else None
+            if lent is not None and self.base_heads:
+                subpixels += self.base_heads[mode](_times(lent.clone(), rms))
+        return subpixels, contrast, rms, lent
 
     def kernel(self, has_pan: bool) -> Tensor:
         """Cubic and the linear filter together: [bands × scale², channels, 5, 5]."""
@@ -93,6 +132,12 @@ class Upscaler(nn.Module):
             return None
         routes: Tensor = self.classifier(trim(reflectance, MARGIN), forced)
         return routes.cpu()
+
+    def features_of_chain(self, pixels: Tensor, pan: Tensor | None) -> Tensor:
+        assert self.chain
+        contrast, _ = _local_contrast(_stack(pixels, pan), self.recipe.bands)
+        features: Tensor = self.chain(contrast, int(pan is not None))
+        return features
 
     def cubic(self, pixels: Tensor) -> Tensor:
         return linear.cubic(pixels, self.recipe.scale, self.phase)
@@ -119,30 +164,22 @@ class Upscaler(nn.Module):
         fold(self)
         self.eval().requires_grad_(False).to(device)
         self.precision = precision
-        if integers and isinstance(self.body, FastBody):
-            self.body.quantize()
-        for part in (self.base, self.body, self.heads):
+        if integers and self.chain and self.chain.peaks:
+            self.chain.quantize()
+            if isinstance(self.body, NgstganBody) and precision == torch.float32:
+                self.body.quantize()
+        for part in (self.base, self.base_heads, self.body, self.heads):
             for parameter in part.parameters() if part else ():
                 layout = torch.channels_last if parameter.ndim == 4 else torch.preserve_format
                 parameter.data = parameter.data.to(precision, memory_format=layout)
         return self
 
-    def _deep(self, image: Tensor, rms: Tensor | None, mode: int, routes: Tensor | None) -> Tensor:
-        assert self.body
+    def _cast(self, image: Tensor) -> Tensor:
+        return image.to(self.precision, memory_format=torch.channels_last)
+
+    def _autocast(self, image: Tensor) -> torch.autocast:
         reduced = self.training and self.precision != torch.float32
-        with torch.autocast(image.device.type, torch.bfloat16, enabled=reduced):
-            image = image.to(self.precision, memory_format=torch.channels_last)
-            if self.base:
-                lent = self.base(image, mode)
-                features = torch.cat(
-                    [self.body(torch.cat([image, lent], 1), mode, routes), lent], 1
-                )
-            else:
-                features = self.body(image, mode, routes)
-            if rms is not None:
-                features = features * rms.to(features.dtype)
-            subpixels: Tensor = self.heads[mode](features)
-        return subpixels
+        return torch.autocast(image.device.type, torch.bfloat16, enabled=reduced)
 
 
 class ConservingHead(Foldable):
@@ -150,18 +187,21 @@ class ConservingHead(Foldable):
 
     Each feature paints a 3 × 3 block of input pixels. With every such pattern free of a sum and
     of a first moment, no weights can change a region's mean or shift a target's centroid.
+    If it is `grid_free`, each sub-pixel has no sum either. Features that are level then paint
+    nothing, so no pattern can repeat from one input pixel to the next.
     """
 
     projector: Tensor
 
-    def __init__(self, width: int, recipe: Recipe) -> None:
+    def __init__(self, width: int, recipe: Recipe, grid_free: bool = False) -> None:
         super().__init__()
         self.bands = recipe.bands
         self.conv = zeroed(nn.Conv2d(width, recipe.bands * recipe.scale**2, 3, bias=False))
         offsets = kernels.subpixel_offsets(recipe.scale, 0)
         taps = torch.arange(3).double()
         down, across, rows, columns = torch.meshgrid(offsets, offsets, taps, taps, indexing="ij")
-        projector = linear.without_plane(down - rows, across - columns).float()
+        levels = [(down == y) & (across == x) for y in offsets for x in offsets] * grid_free
+        projector = linear.without_plane(down - rows, across - columns, *levels).float()
         self.register_buffer("projector", projector, persistent=False)
 
     def kernel(self) -> tuple[Tensor, None]:
@@ -181,6 +221,12 @@ def _build_body(recipe: Recipe, channels: list[int]) -> Body | None:
         case PcfiShape() as shape:
             return PcfiBody(shape, channels)
     return None
+
+
+def _times(features: Tensor, rms: Tensor) -> Tensor:
+    """In place, unless a gradient needs the old values."""
+    rms = rms.to(features.dtype)
+    return features * rms if features.requires_grad else features.mul_(rms)
 
 
 def _stack(pixels: Tensor, pan: Tensor | None) -> Tensor:

@@ -13,6 +13,7 @@ from rsisr.errors import TrainingError
 from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.kernels import trim
 from rsisr.nets.linear import MARGIN
+from rsisr.nets.orientation import ORIENTATIONS
 from rsisr.nets.weights import load_network
 
 _CACHE_BYTES = 2 << 30
@@ -127,19 +128,6 @@ class Teacher:
 
     @torch.no_grad()
     def target(self, batch: Batch, orientation: int) -> Tensor:
-        axes = [axis for axis, bit in ((-2, 1), (-1, 2)) if orientation & bit]
-
-        def turned(image: Tensor, is_fine: bool = True) -> Tensor:
-            # Mirroring reverses the half-pixel phase of finer grids. What wraps round is trimmed.
-            return (
-                image.flip(axes).roll([-1] * len(axes), axes)
-                if is_fine and axes
-                else image.flip(axes)
-            )
-
-        def transposed(image: Tensor) -> Tensor:
-            return image.mT if orientation & 4 else image
-
-        pan = None if batch.pan is None else turned(transposed(batch.pan))
-        result = self.model(turned(transposed(batch.pixels), is_fine=False), pan)
-        return batch.target.lerp(transposed(turned(result)), _TEACHER_SHARE)
+        view = ORIENTATIONS[orientation]
+        result = view.turned_back(self.model(*view.turned(batch.pixels, batch.pan)))
+        return batch.target.lerp(result, _TEACHER_SHARE)

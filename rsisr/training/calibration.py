@@ -19,7 +19,7 @@ from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Batch, Sampler, random_for
 from rsisr.training.validation import ValidationSet, gains
 
-_COST_BUDGET = 0.6  # of running every patch at full depth
+_COST_BUDGET = 0.45  # of running every patch at full depth
 _QUANTILES = torch.linspace(0.2, 0.9, 15)  # no class is left empty, and calm water is smooth
 _PEAK_BATCHES = 16
 _MOST_LOSS_DB = 0.015  # that integers may cost
@@ -72,8 +72,8 @@ def _errors(model: Upscaler, image: Batch, patches: torch.Size) -> Tensor:
 @torch.no_grad()
 def find_peaks(model: Upscaler, sampler: Sampler, images: ValidationSet) -> Peaks:
     """Empty for a model on which integers cannot run, or cost accuracy on validation."""
-    body = model.body
-    if not (isinstance(body, FastBody) and body.halo > 1 and model.recipe.wrapper):
+    body = model.chain
+    if not (body and body.halo > 1 and model.recipe.wrapper):
         return []
     if not onednn.has_integers():
         return []
@@ -96,7 +96,7 @@ def _peaks_of(model: Upscaler, body: FastBody, sampler: Sampler, mode: int) -> l
     ]
     for index in range(_PEAK_BATCHES):
         batch = sampler.draw(8, bool(mode), random_for(index))
-        model(batch.pixels, batch.pan)
+        model.features_of_chain(batch.pixels, batch.pan)
     for hook in hooks:
         hook.remove()
     peaks = torch.stack(seen).unflatten(0, (_PEAK_BATCHES, -1)).amax(0)[:-1]

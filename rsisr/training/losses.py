@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from rsisr.nets.ngstgan.discriminator import Discriminator
 from rsisr.nets.recipe import Recipe
-from rsisr.nets.vgg import Vgg
+from rsisr.nets.vgg import LPIPS_LAYERS, Vgg
 from rsisr.training.ranks import Ranks
 
 _ERROR_FLOOR = 2e-6  # about the squared noise: a flat patch cannot outweigh the rest
@@ -56,6 +56,26 @@ def perceptual_distance(vgg: Vgg, result: Tensor, target: Tensor) -> Tensor:
         wanted = features(target)
     pairs = zip(features(result), wanted, strict=True)
     return torch.stack([functional.l1_loss(a, b).float() for a, b in pairs]).mean()
+
+
+def picture_distance(vgg: Vgg, result: Tensor, target: Tensor) -> Tensor:
+    """LPIPS without its learned channel weights, in true colour as a preview would show it."""
+    colours = [2, 1, 0] if target.shape[1] > 3 else [0, 1, 2] if target.shape[1] == 3 else [0] * 3
+    limits = target[:, colours].flatten(2).quantile(target.new_tensor([0.005, 0.99]), 2)
+    black, white = limits[..., None, None]
+    span = (white - black).amax(1, keepdim=True) + 1e-2
+
+    def features(image: Tensor) -> list[Tensor]:
+        rgb = ((image[:, colours] - black) / span).clamp(1e-2, 1.2) ** 0.7
+        return [functional.normalize(each.float(), eps=1e-3) for each in vgg(rgb, LPIPS_LAYERS)]
+
+    with torch.no_grad():
+        wanted = features(target)
+    pairs = zip(features(result), wanted, strict=True)
+    return torch.stack([(a - b).square().sum(1).mean() for a, b in pairs]).mean()
+
+
+PERCEPTUAL_DISTANCES = {"paper": perceptual_distance, "picture": picture_distance}
 
 
 def in_units_of_detail(result: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

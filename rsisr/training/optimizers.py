@@ -117,7 +117,11 @@ class Learner:
 
     def __init__(self, module: nn.Module, plan: Training, ranks: Ranks) -> None:
         self.plan, self.ranks = plan, ranks
-        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        self.weights = [
+            weight
+            for name, weight in module.named_parameters()
+            if weight.requires_grad and not name.startswith(plan.frozen)
+        ]
         self.optimizer = make_optimizer(self.weights or module.parameters(), plan)
 
     def step(self, terms: dict[str, Tensor], step: int) -> dict[str, float] | None:

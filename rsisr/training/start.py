@@ -45,7 +45,9 @@ class RunOptions(NamedTuple):
         if self.gan and not plan.losses.adversarial:
             losses = replace(_PAPER_LOSSES, spectral_angle=plan.losses.spectral_angle)
             plan = replace(plan, losses=losses, teacher=None)
-            return replace(recipe, name=f"{recipe.name}-gan", training=plan)
+            return replace(
+                recipe, name=f"{recipe.name}-gan", training=plan, grid_free=bool(recipe.base_views)
+            )
         if self.backbone and not plan.losses.perceptual:
             raise UsageError(
                 f"--backbone {self.backbone}",
@@ -146,6 +148,7 @@ def _fitted_to_data(recipe: Recipe, manifest: Manifest) -> Recipe:
         phase=manifest.phase,
         metres=None if manifest.kind == "images" else recipe.metres,
         base=None if manifest.kind == "images" else recipe.base,
+        base_views=0 if manifest.kind == "images" else recipe.base_views,
         training=replace(recipe.training, teacher=recipe.training.teacher if simulated else None),
     )
 
@@ -161,7 +164,8 @@ def _fits(weights: Path, wanted: Recipe, may_widen: bool = False) -> bool:
         widths = max(old.width, new.width), max(old.pan_width, new.pan_width)
         source = replace(source, network=FastShape(*widths, old.depth))
     fields = ("network", "bands", "scale", "phase", "wrapper", "linear")
-    return source.base in (None, wanted.base) and all(
+    has_its_base = (source.base, not source.base_views) == (wanted.base, not wanted.base_views)
+    return (has_its_base or not source.base) and all(
         getattr(source, field) == getattr(wanted, field) for field in fields
     )
 
@@ -196,4 +200,7 @@ def _build_on_default(model: Upscaler, own_share: float) -> None:
     for mode, width in enumerate(model.base.widths):
         own, lent = (each.get_parameter(f"heads.{mode}.conv.weight") for each in (model, default))
         own.mul_(own_share)[:, -width:] = lent * (1 - own_share)
+        if model.base_heads:
+            model.get_parameter(f"base_heads.{mode}.conv.weight").copy_(lent)
+            own[:, -width:] -= lent
         model.filters[mode].lerp_(default.filters[mode], 1 - own_share)

@@ -19,7 +19,7 @@ from rsisr.nets.wrapper import Upscaler
 from rsisr.training.batches import Batch, Sampler, Teacher, random_for
 from rsisr.training.calibration import find_peaks, fit_thresholds
 from rsisr.training.checkpoint import Parts
-from rsisr.training.losses import PIXEL_LOSSES, Adversary, in_units_of_detail, perceptual_distance
+from rsisr.training.losses import PERCEPTUAL_DISTANCES, PIXEL_LOSSES, Adversary, in_units_of_detail
 from rsisr.training.optimizers import Learner, depth_share
 from rsisr.training.ranks import Ranks
 from rsisr.training.run_folder import RunFolder
@@ -97,7 +97,7 @@ class Trainer:
         folder.write_samples(self.model, self.images["val"])
 
     def finish(self, folder: RunFolder) -> None:
-        """Give the best weights their routing thresholds, or the ranges for 8-bit inference."""
+        """Give the best weights their routing thresholds, and the ranges for 8-bit inference."""
         model, header, device = (
             load_network(folder.best),
             read_header(folder.best),
@@ -106,7 +106,7 @@ class Trainer:
         if model.classifier:
             images = whole_images(self.dataset, "train", model.multiple, _CALIBRATION_PIXELS)
             fit_thresholds(model.to(device), [image.to(device) for image in images])
-        elif model.body:
+        if model.cpu().chain:
             on_cpu = validation_set(self.dataset, model, torch.device("cpu"))
             header = replace(header, peaks=find_peaks(model, self.sampler, on_cpu))
         folder.write(folder.best, encode_weights(model, header, self.stages))
@@ -122,7 +122,8 @@ class Trainer:
             terms["l1"] = PIXEL_LOSSES["l1"](*in_units_of_detail(result, target))
         if self.vgg:
             with self._reduced_precision():
-                terms["perceptual"] = perceptual_distance(self.vgg, result, target)
+                distance = PERCEPTUAL_DISTANCES[self.plan.perceptual_distance]
+                terms["perceptual"] = distance(self.vgg, result, target)
         return terms
 
     def _total(self, terms: dict[str, Tensor]) -> Tensor:

@@ -16,6 +16,7 @@ from rsisr.grids.grid import Grid
 from rsisr.nets import onednn
 from rsisr.nets.catalog import read_header, shipped_weights
 from rsisr.nets.integer import IntegerChain
+from rsisr.nets.swin import SwinLayer
 from rsisr.nets.weights import encode_weights, load_network
 
 FAST = shipped_weights("fast")
@@ -36,17 +37,30 @@ def glints():
 @on_x86
 @pytest.mark.parametrize("guided", [False, True])
 @pytest.mark.parametrize("ground", [fields, glints])
-def test_integers_add_little_to_the_error(ground, guided):
+@pytest.mark.parametrize("model", ["fast", "ngstgan"])
+def test_integers_add_little_to_the_error(model, ground, guided):
     truth = ground().astype("float32")
     pixels, pan = Sensor().observe(torch.from_numpy(truth)[None], torch.Generator())
     grid = Grid(CRS(), Affine.identity(), *pixels.shape[-2:])
     scene = scene_of(pixels[0].numpy(), grid, CORE_BANDS)
     offered = {"pan": PanGuide(scene_of(pan[0].numpy(), grid.refined(2), 1), 1)}
     exact, rounded = (
-        Method(Model.load(FAST, "cpu", precision), guides=("pan",) * guided).upscale(scene, offered)
+        Method(
+            Model.load(shipped_weights(model), "cpu", precision), guides=("pan",) * guided
+        ).upscale(scene, offered)
         for precision in ("float32", "auto")
     )
     assert 0 < rms(rounded - exact) < 0.06 * rms(exact - truth)
+
+
+@on_x86
+@torch.no_grad()
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_swin_layer_does_the_same_in_integers(stirred, shifted):
+    layer, image = stirred(SwinLayer(48, 3, 8, 4, shifted, 2)).eval(), torch.randn(2, 24, 32, 48)
+    exact = layer(image.clone())
+    layer.quantize()
+    assert 0 < (layer(image.clone()) - exact).std() < 0.08 * (exact - image).std()
 
 
 @on_x86

@@ -69,7 +69,7 @@ def test_fused_attention_equals_the_one_that_trains(stirred):
 
 @pytest.mark.parametrize("name", ["ngstgan", "ngstgan-paper"])
 def test_the_size_is_near_the_published_one(name):
-    recipe = replace(find_recipe(name), base=None)
+    recipe = replace(find_recipe(name), base=None, base_views=0)
     assert count_parameters(Upscaler(recipe)) == pytest.approx(3.77e6, rel=0.05)
 
 

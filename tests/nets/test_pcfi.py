@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rsisr.nets.pcfi.classifier import MARGIN, SMOOTH, TEXTURE, PatchClassifier, classify
-from rsisr.nets.pcfi.dtif import FusionModule, local_importance, soft_pool
+from rsisr.nets.pcfi.dtif import FusionModule, ImportanceAggregation, local_importance, soft_pool
 from rsisr.nets.pcfi.network import PcfiBody
 from rsisr.nets.recipe import PcfiShape
 
@@ -35,6 +35,15 @@ def test_importance_sums_differences_to_the_neighbours():
     image = torch.zeros(1, 5, 5, 2)
     image[0, 2, 2] = 3
     assert local_importance(image)[0, 2, :, 0].tolist() == [0, 3, 24, 3, 0]
+
+
+def test_aggregation_is_attention_between_the_channels_of_the_pooled_product(stirred):
+    module, image = stirred(ImportanceAggregation(6)), torch.randn(2, 8, 4, 6)
+    importance = local_importance(image)
+    by_row, by_column = ((image * importance.softmax(a)).sum(a, keepdim=True) for a in (2, 1))
+    query, key, value = module.qkv((by_row * by_column.sigmoid()).flatten(1, 2)).chunk(3, -1)
+    expected = module.project(value @ (query.mT @ key / 32).softmax(-1).mT)
+    torch.testing.assert_close(module(image), expected.view(image.shape))
 
 
 def test_classes_take_three_six_and_nine_modules_in_shared_batches(stirred):

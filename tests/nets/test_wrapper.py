@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from rsisr.nets import kernels
+from rsisr.nets.orientation import ORIENTATIONS
 from rsisr.nets.recipe import FastShape, NgstganShape, PcfiShape, Recipe
-from rsisr.nets.wrapper import Upscaler
+from rsisr.nets.wrapper import ConservingHead, Upscaler
 
 SHAPES = [
     FastShape(8, 8, 3),
@@ -16,20 +17,44 @@ SHAPES = [
 ]
 
 
-@pytest.fixture(params=SHAPES, ids=lambda shape: type(shape).__name__)
+BASED = Recipe("based", network=SHAPES[1], base=SHAPES[0], base_views=8, grid_free=True)
+RECIPES = [*(Recipe(type(shape).__name__, network=shape) for shape in SHAPES), BASED]
+
+
+@pytest.fixture(params=RECIPES, ids=lambda recipe: recipe.name)
 def network(request):
-    return Upscaler(Recipe("test", network=request.param))
+    return Upscaler(request.param)
 
 
 @pytest.fixture
 def wild(network, stirred):
-    stirred(network.body), stirred(network.heads)
+    stirred(network.body), stirred(network.heads), stirred(network.base_heads)
     return network
 
 
 def test_a_new_model_is_cubic(network):
     pixels = torch.rand(1, 4, 24, 24)
-    torch.testing.assert_close(network(pixels), network.cubic(pixels))
+    # A mirrored view's last row and column wrap round.
+    torch.testing.assert_close(
+        *(x[..., :-1, :-1] for x in (network(pixels), network.cubic(pixels)))
+    )
+
+
+@pytest.mark.parametrize("orientation", ORIENTATIONS[1:])
+def test_a_base_seen_in_all_orientations_favours_none(stirred, orientation):
+    model, pixels, pan = Upscaler(BASED), torch.rand(1, 4, 32, 40), torch.rand(1, 1, 64, 80)
+    stirred(model.base_heads)
+    turned = orientation.turned_back(model(*orientation.turned(pixels, pan)))
+    expected = kernels.trim(model(pixels, pan), 18)
+    assert (expected - kernels.trim(model.cubic(pixels), 18)).std() > 0.005
+    torch.testing.assert_close(kernels.trim(turned, 18), expected)
+
+
+@pytest.mark.parametrize("grid_free", [False, True])
+def test_level_features_paint_a_grid_unless_the_head_is_free_of_it(stirred, grid_free):
+    head = stirred(ConservingHead(8, BASED, grid_free))
+    painted = head(torch.rand(1, 8, 1, 1).expand(-1, -1, 5, 5))[..., 2, 2]
+    assert (painted.abs().max() < 1e-5) == grid_free
 
 
 def test_folding_changes_nothing(wild):

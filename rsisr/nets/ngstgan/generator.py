@@ -25,10 +25,10 @@ class ResidualGroup(nn.Module):
         self.conv = zeroed(conv3(shape.width, shape.width))
 
     def forward(self, image: Tensor, depth: int) -> Tensor:
-        features = image
+        features = image.clone()
         for layer in islice(self.layers, depth):
             features = layer(features)
-        return convolve(self.conv, features) + image
+        return convolve(self.conv, features).add_(image)
 
 
 class NgstganBody(Body):
@@ -58,3 +58,7 @@ class NgstganBody(Body):
                 features = group(features, depth)
         result: Tensor = self.last(features.permute(0, 3, 1, 2)) + shallow
         return result
+
+    def quantize(self) -> None:
+        for layer in [part for part in self.modules() if isinstance(part, SwinLayer)]:
+            layer.quantize()

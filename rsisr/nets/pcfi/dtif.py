@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from rsisr.nets.body import conv3, zeroed
 from rsisr.nets.recipe import PcfiShape
-from rsisr.nets.swin import SwinLayer, convolve, partition
+from rsisr.nets.swin import Dense, SwinLayer, convolve, partition
 
 WINDOW = 4
 
@@ -39,12 +39,18 @@ class ImportanceAggregation(nn.Module):
         self.project = zeroed(nn.Linear(width, width))
 
     def forward(self, image: Tensor) -> Tensor:
-        importance = local_importance(image)
-        by_row, by_column = ((image * importance.softmax(a)).sum(a, keepdim=True) for a in (2, 1))
-        query, key, value = self.qkv((by_row * by_column.sigmoid()).flatten(1, 2)).chunk(3, -1)
-        weights = (query.mT @ key / query.shape[1]).softmax(-1)
-        result: Tensor = self.project(value @ weights.mT)
-        return result.view(image.shape)
+        importance, width = local_importance(image), image.shape[-1]
+        by_row = (importance.softmax(2).mT @ image)[:, :, 0]
+        by_column = (image * importance.softmax(1)).sum(1).sigmoid()
+        # The pixels are products of the two, so their moments are too, and no query, key or value
+        # needs to be made for each. A channel of ones carries the biases.
+        rows, columns = (functional.pad(x, (0, 1), value=1) for x in (by_row, by_column))
+        moments = (rows.mT @ rows) * (columns.mT @ columns) / (rows.shape[1] * columns.shape[1])
+        query, key, value = torch.cat([self.qkv.weight, self.qkv.bias[:, None]], 1).chunk(3)
+        mixing = (self.project.weight @ (query @ moments @ key.T).softmax(-1) @ value).mT
+        pixels = (by_row[:, :, None] * by_column[:, None]).flatten(1, 2)
+        bias = mixing[:, width:] + self.project.bias
+        return (pixels @ mixing[:, :width]).add_(bias).view(image.shape)
 
 
 class TextureTransformer(nn.Module):
@@ -59,8 +65,10 @@ class TextureTransformer(nn.Module):
         self.aggregation = ImportanceAggregation(shape.width) if shape.cwia else None
 
     def forward(self, image: Tensor) -> Tensor:
-        result: Tensor = self.layers(image)
-        return result + self.aggregation(image) if self.aggregation else result
+        """Inference overwrites `image`."""
+        aggregated = self.aggregation(image) if self.aggregation else 0
+        result: Tensor = self.layers(image).add_(aggregated)
+        return result
 
 
 class MultiScaleEnhancer(nn.Module):
@@ -69,7 +77,7 @@ class MultiScaleEnhancer(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv = conv3(3 * width, 3 * width, groups=3)
-        self.compress = nn.Linear(3 * width, width)
+        self.compress = Dense(3 * width, width)
 
     def forward(self, levels: list[Tensor]) -> Tensor:
         # Bilinear enlargement is the transposed convolution with a fixed tent kernel.
