@@ -7,9 +7,12 @@ import rasterio
 from affine import Affine
 
 import rsisr
+from rsisr.readers import open_scene
 from rsisr.shipping import shipped
 
 TILT = np.radians(12)
+SEA = np.array([9000, 7800, 6500, 5800])[:, None, None]  # digital numbers, as the land's are
+SEA_NOISE, BOAT, PIXELS_A_BOAT = 15, 1500, 111_000  # one in 100 km²
 
 
 def mirrored(name, size):
@@ -32,12 +35,38 @@ def footprint(size):
     return (abs(x * cos + y * sin) < half) & (abs(y * cos - x * sin) < half)
 
 
-def write_scene(path, side, *, pan=False, tiled=True, bands=None, swir=False):
+def flooded(pixels):
+    """With half of it under a sea that has a winding shore, the sensor's noise, and boats."""
+    size, random = pixels.shape[1], np.random.default_rng(0)
+    rows, columns = np.ogrid[:size, :size]
+    bays = np.sin(rows / size * 6 * np.pi) / 15 + np.sin(rows / size * 46 * np.pi) / 80
+    sea = random.standard_normal(pixels.shape, "float32") * SEA_NOISE
+    sea += SEA + 150 * np.sin(rows / 70) * np.sin(columns / 110)
+    sea[:, *random.integers(size, size=(2, size**2 // PIXELS_A_BOAT))] += BOAT
+    return np.where(columns / size < 0.5 + bays, sea.astype("uint16"), pixels)
+
+
+def write_mirrored(path, side, *, crop):
+    """Any real crop, mirrored out to the same footprint."""
+    with open_scene(crop) as scene:
+        pixels, grid = scene.read(scene.grid.box)[0].astype("uint16"), scene.grid
+    pads = [(0, 0), *((0, max(0, side - n)) for n in pixels.shape[1:])]
+    pixels = np.pad(pixels, pads, "symmetric")[:, :side, :side] * footprint(side)
+    layout = {"tiled": True, "compress": "deflate", "zlevel": 1, "predictor": 2}
+    with rasterio.open(
+        path, "w", "GTiff", side, side, 4, grid.crs, grid.transform, "uint16", 0, **layout
+    ) as raster:
+        raster.write(pixels)
+        raster.descriptions = "B2", "B3", "B4", "B5"
+
+
+def write_scene(path, side, *, pan=False, tiled=True, bands=None, swir=False, coast=False):
     """A stack of `side` × `side` pixels or its pan band, stored as USGS does. It is made once."""
     path = Path(path)
     if not path.exists():
         size = 2 * side - 1 if pan else side
         pixels, profile, names = mirrored("florida_pan.tif" if pan else "florida.tif", size)
+        pixels = flooded(pixels) if coast else pixels
         if swir:  # mixtures of red and NIR stand in for it
             mixed = [
                 (pixels[3] * share + pixels[2] * (1 - share)).astype("uint16")

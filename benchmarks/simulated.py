@@ -20,15 +20,20 @@ from trials import (
     label,
     modes,
     print_table,
+    recipe,
     simulated_trials,
     write,
 )
 
 from rsisr.dataset.simulate import Sensor
+from rsisr.engine import water
+from rsisr.evaluation.lpips import load_lpips
 from rsisr.evaluation.measures import ndvi_errors, spectral_angles
 from rsisr.nets.catalog import model_names
+from rsisr.pictures import stretch_limits, to_rgb
 
 PEER = "gdal_pansharpen"
+LPIPS_SIDE = 192
 COLUMNS = ["gain, dB", "NIR gain, dB", "angle, °", "NDVI error × 100", "consistency"]
 WATER, LAND = np.array([[0.04, 0.04, 0.025, 0.015], [0.08, 0.11, 0.12, 0.3]])[..., None, None]
 
@@ -187,9 +192,55 @@ def routing(given, scratch):
     )
 
 
+def calm_water(given, scratch):
+    """What giving calm water to cubic costs, on the files that have any."""
+    gains = Scores()
+    for place, trial in simulated_trials(given.folder, given.split, scratch):
+        if water.network_weight(torch.from_numpy(trial.pixels), 1) is None:
+            continue
+        for model in (model for model in given.models if model != PEER and recipe(model).network):
+            for pan in modes(model):
+                routed = trial.gain(trial.upscaled(model, pan))
+                with patch.object(water, "network_weight", return_value=None):
+                    change = routed - trial.gain(trial.upscaled(model, pan))
+                gains.add(label(model, pan), place, change)
+    for name, by_place in gains.figures.items():
+        changes = np.concatenate(list(by_place.values()))
+        print(
+            f"{name}: {changes.mean():+.4f} dB on {len(changes)} files, worst {changes.min():+.4f}"
+        )
+
+
+def perceptual(given, scratch):
+    """LPIPS, and the share of the correction to cubic that repeats with each 30 m pixel."""
+    table, lpips = Scores(), load_lpips(torch.device("cpu"))
+    for place, trial in simulated_trials(given.folder, given.split, scratch):
+        results = dict(methods(trial, given.models), truth=trial.truth)
+        middles = {name: trial.inner(x)[:, :LPIPS_SIDE, :LPIPS_SIDE] for name, x in results.items()}
+        limits = stretch_limits(middles["truth"])
+        *pictures, truth = (to_rgb(middle, limits) for middle in middles.values())
+        distances = lpips.distances(pictures, truth, np.ones(truth.shape[:2], bool))
+        for (name, result), distance in zip(results.items(), [*distances, 0], strict=True):
+            correction = trial.inner(result - trial.cubic)
+            by_phase = correction.reshape(4, -1, 3, correction.shape[2] // 3, 3).mean((1, 3))
+            grid = np.sqrt(by_phase.var((1, 2)).mean()) / correction.std()
+            table.add(name, place, [trial.gain(result), 100 * distance, 100 * grid])
+    print_table("method", ["gain, dB", "LPIPS × 100", "30 m grid, %"], table.means())
+
+
 GROUPS = {
     group.__name__: group
-    for group in (accuracy, swir, subsets, artefacts, exports, precisions, routing)
+    for group in (
+        accuracy,
+        swir,
+        subsets,
+        artefacts,
+        exports,
+        precisions,
+        routing,
+        calm_water,
+        perceptual,
+    )
 }
 
 if __name__ == "__main__":

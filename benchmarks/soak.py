@@ -1,11 +1,12 @@
-"""Run 200 small scenes, a tenth of them broken, once unbroken and once under random kills.
+"""A batch, a guided batch and a series, each once unbroken and once under random kills.
 
-    python benchmarks/soak.py [--scenes 200] [--side 128] [--seed 0]
+    python benchmarks/soak.py [--scenes 200] [--dates 60] [--side 128] [--seed 0]
 
 It needs the `test` extra, prints its figures as JSON, and stops at the first broken guarantee.
 """
 
 import argparse
+import datetime
 import json
 import os
 import random
@@ -23,7 +24,8 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from products import encode, landscape, pack, write_landsat, write_stack
+from catalogues import TRANSFORM, ground, landsat_item, save, sentinel2_item
+from products import CRS, encode, landscape, pack, write_landsat, write_stack
 
 SIGNALS = signal.SIGKILL, signal.SIGINT, signal.SIGTERM
 FAULTS = ("cut stack", "cut tar", "HTML", "empty", "noise", "absent", "no CRS", "two bands")
@@ -65,8 +67,18 @@ def write_scenes(folder: Path, count: int, side: int) -> dict[Path, str | None]:
     return scenes
 
 
-def start(sources: list[Path], out: Path) -> "subprocess.Popen[str]":
-    line = [sys.executable, "-m", "rsisr", "upscale", *map(str, sources), "--json"]
+def write_dates(folder: Path, count: int, side: int) -> list[Path]:
+    """STAC items of one place whose brightness drifts: Sentinel-2 and Landsat in turn."""
+    truth, items = ground(3 * side), []
+    for index in range(count):
+        date = str(datetime.date(2020, 1, 1) + datetime.timedelta(4 * index))
+        write = landsat_item if index % 2 else sentinel2_item
+        items.append(save(folder / f"{date}.json", write(folder, date, truth * (1 + index / 200))))
+    return items
+
+
+def start(arguments: list[object], out: Path) -> "subprocess.Popen[str]":
+    line = [sys.executable, "-m", "rsisr", *map(str, arguments), "--json"]
     with out.with_suffix(".log").open("a") as log:
         return subprocess.Popen(
             [*line, "--out-dir", str(out)], stdout=subprocess.PIPE, stderr=log, text=True
@@ -74,18 +86,18 @@ def start(sources: list[Path], out: Path) -> "subprocess.Popen[str]":
 
 
 def contents(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("*") if path.is_file()}
 
 
-def run_unbroken(scenes: dict[Path, str | None], out: Path) -> dict[str, object]:
+def run_unbroken(line: list[object], faults: list[str | None], out: Path) -> dict[str, object]:
     """Memory and open files are read as each scene's line arrives."""
     began, megabytes, files = time.perf_counter(), [], []
-    with start(list(scenes), out) as process:
+    with start(line, out) as process:
         assert process.stdout
         watched = psutil.Process(process.pid)
-        for line, fault in zip(process.stdout, scenes.values(), strict=True):
-            assert json.loads(line)["status"] == ("failed" if fault else "done"), line
-            if len(files) < len(scenes) - 4:  # after that the process may be gone
+        for row, fault in zip(process.stdout, faults, strict=True):
+            assert json.loads(row)["status"] == ("failed" if fault else "done"), row
+            if len(files) < len(faults) - 3:  # after that the process may be gone
                 megabytes.append(round(watched.memory_info().rss / 1e6))
                 files.append(watched.num_fds())
     quarter = len(files) // 4
@@ -98,15 +110,15 @@ def run_unbroken(scenes: dict[Path, str | None], out: Path) -> dict[str, object]
 
 
 def run_with_kills(
-    sources: list[Path], out: Path, whole: dict[str, bytes], chance: random.Random
+    line: list[object], out: Path, whole: dict[str, bytes], chance: random.Random
 ) -> dict[str, int]:
     """Each run is hit a random moment after a random number of new results, until none is left."""
     sent = dict.fromkeys((number.name for number in SIGNALS), 0)
     while True:
-        with start(sources, out) as process:
+        with start(line, out) as process:
             assert process.stdout
-            news = (line for line in process.stdout if json.loads(line)["status"] == "done")
-            if not all(next(news, None) for _ in range(chance.randint(1, 15))):
+            news = (row for row in process.stdout if json.loads(row)["status"] == "done")
+            if not all(next(news, None) for _ in range(chance.randint(1, 2 + len(whole) // 14))):
                 break
             time.sleep(chance.uniform(0, 0.1))
             process.send_signal(number := chance.choice(SIGNALS))
@@ -118,20 +130,69 @@ def run_with_kills(
     return sent
 
 
+def soak_batch(
+    scenes: dict[Path, str | None], options: list[object], folder: Path, chance: random.Random
+) -> dict[str, object]:
+    line = ["upscale", *scenes, *options]
+    unbroken = run_unbroken(line, list(scenes.values()), folder / "unbroken")
+    whole = contents(folder / "unbroken")
+    assert len(whole) == list(scenes.values()).count(None)
+    sent = run_with_kills(line, folder / "killed", whole, chance)
+    return {"results": len(whole), "unbroken": unbroken, "signals": sent}
+
+
+def soak_series(
+    items: list[Path], side: int, folder: Path, chance: random.Random
+) -> dict[str, object]:
+    """It reports only at its end, so each run is hit a random share of the way through."""
+    west, north = TRANSFORM.c + 300, TRANSFORM.f - 300
+    bounds = west, north - 30 * side + 600, west + 30 * side - 600, north
+    line = ["series", *items, "--bbox", ",".join(map(str, bounds)), "--bbox-crs", CRS]
+
+    def rasters(out: Path) -> dict[str, bytes]:
+        return {name: data for name, data in contents(out).items() if name.endswith(".tif")}
+
+    began = time.perf_counter()
+    with start(line, folder / "cube") as process:
+        process.communicate()
+    seconds, whole = time.perf_counter() - began, rasters(folder / "cube")
+    assert process.returncode == 0
+    assert len(whole) == len(items)
+    sent = dict.fromkeys((number.name for number in SIGNALS), 0)
+    while True:
+        with start(line, folder / "killed-cube") as process:
+            try:
+                process.communicate(timeout=chance.uniform(0.1, 0.5) * seconds)
+                break
+            except subprocess.TimeoutExpired:
+                process.send_signal(number := chance.choice(SIGNALS))
+                process.communicate()
+        sent[number.name] += 1
+        assert rasters(folder / "killed-cube").items() <= whole.items()
+    assert process.returncode == 0
+    assert rasters(folder / "killed-cube") == whole
+    assert contents(folder / "killed-cube").keys() == contents(folder / "cube").keys()
+    return {"results": len(whole), "seconds": round(seconds, 1), "signals": sent}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in (("--scenes", 200), ("--side", 128), ("--seed", 0)):
+    for option, default in (("--scenes", 200), ("--dates", 60), ("--side", 128), ("--seed", 0)):
         parser.add_argument(option, type=int, default=default)
     asked = parser.parse_args()
+    chance = random.Random(asked.seed)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        scenes = write_scenes(folder / "in", asked.scenes, asked.side)
-        unbroken = run_unbroken(scenes, folder / "unbroken")
-        whole = contents(folder / "unbroken")
-        assert whole.keys() == {f"{path.stem}.tif" for path, fault in scenes.items() if not fault}
-        sent = run_with_kills(list(scenes), folder / "killed", whole, random.Random(asked.seed))
-        assert not any("Traceback" in log.read_text() for log in folder.glob("*.log"))
-    print(json.dumps({"results": len(whole), "unbroken": unbroken, "signals": sent}, indent=2))
+        plain, guided = Path(name) / "plain", Path(name) / "guided"
+        scenes = write_scenes(plain / "in", asked.scenes, asked.side)
+        items = write_dates(guided / "in", asked.dates, asked.side)
+        guides = [word for item in items[::2] for word in ("--guide", item)]
+        figures = {
+            "batch": soak_batch(scenes, [], plain, chance),
+            "guided batch": soak_batch(dict.fromkeys(items[1::2]), guides, guided, chance),
+            "series": soak_series(items, asked.side, guided, chance),
+        }
+        assert not any("Traceback" in log.read_text() for log in Path(name).glob("*/*.log"))
+    print(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Each job beside its peer, as whole processes, in one run. See docs/performance.md for the set-up.
 
-python benchmarks/speed.py [--only GROUP ...] [--runs 3] [--folder DIR]
+python benchmarks/speed.py [--only GROUP ...] [--runs 3]
+    [--side 7700] [--crops PATH ...] [--folder DIR]
 """
 
 import argparse
@@ -60,6 +61,10 @@ def upscale(source, *options):
     return [*RSISR, "upscale", source, "--out", "out/result.tif", *options]
 
 
+def in_python(function, *arguments, **options):
+    return [sys.executable, "-c", f"import rsisr; rsisr.{function}(*{arguments!r}, **{options!r})"]
+
+
 def race(title, ours, peer, runs):
     """Medians of runs taken in turn."""
     pairs = [(run(*ours).seconds, run(*peer).seconds) for _ in range(runs)]
@@ -70,38 +75,46 @@ def print_row(title, own, other):
     print(f"| {title} | {own:.2f} s | {other:.2f} s | {other / own:.2f} |")
 
 
-def full(_):
-    source, facts = scene(7700), []
-    for command in (upscale(source), [*WARP, source, "out/result.tif"]):
-        facts.append((run(command), Path("out/result.tif").stat().st_size))
-    (own, size), (peer, peer_size) = facts
-    print_row("full scene", own.seconds, peer.seconds)
-    print(f"file: {size / 1e9:.2f} GB, {size / peer_size:.2f} of the peer's")
-    tenth = run(upscale(scene(2435)))
-    print(f"memory: {own.megabytes:.0f} MB; a tenth of the area {tenth.megabytes:.0f} MB")
-
-
-def stages(_):
-    """Beside the plain run, on the ground of one Sentinel-2 tile."""
-    side, guide = 3660, {"maker": "write_guide"}
-    source, six = scene(side), scene(side, "six", swir=True)
-    dates = [scene(side, f"S2-{date}", **guide) for date in ("20150730", "20150809")]
+def full(given):
+    """One run of each, on whole scenes. The guided runs' peer does no fusion at all."""
+    side = given.side
+    inland, six = scene(side), scene(side, "six", swir=True)
+    dates = [scene(side, f"S2-{date}", maker="write_guide") for date in ("20150730", "20150809")]
     jobs = {
-        "four bands": upscale(source),
-        "six bands": upscale(six, "--bands", "all"),
-        "two guides": upscale(source, "--guide", dates[0], "--guide", dates[1]),
-        "--uncertainty": upscale(source, "--uncertainty", "out/sigma.tif"),
-        "gdalwarp, four bands": [*WARP, source, "out/a.tif"],
-        "gdalwarp, six bands": [*WARP, six, "out/a.tif"],
+        inland: {"inland": (), "two guides": ("--guide", dates[0], "--guide", dates[1])},
+        scene(side, "coast", coast=True): {"coastal": ()},
+        six: {"six bands": ("--bands", "all")},
     }
-    costs = {name: run(command) for name, command in jobs.items()}
-    for name, (seconds, megabytes) in costs.items():
-        ratio = seconds / costs["four bands"].seconds
-        print(f"| {name} | {seconds:.1f} s | {ratio:.2f} | {megabytes:.0f} MB |")
+    for source, variants in jobs.items():
+        peer = run([*WARP, source, "out/result.tif"]).seconds
+        peer_size = Path("out/result.tif").stat().st_size
+        for title, options in variants.items():
+            own, size = run(upscale(source, *options)), Path("out/result.tif").stat().st_size
+            print_row(f"{side}², {title}", own.seconds, peer)
+            print(
+                f"{own.megabytes:.0f} MB; {size / 1e9:.2f} GB, {size / peer_size:.2f} of its file"
+            )
 
 
-def peers(runs):
-    source, pan = scene(2048), scene(2048, "pan", pan=True)
+def crops(given):
+    for crop in given.crops:
+        source = scene(2048, crop.name, maker="write_mirrored", crop=str(crop))
+        race(
+            f"2,048² of {crop.name}", [upscale(source)], [[*WARP, source, "out/a.tif"]], given.runs
+        )
+
+
+def models(_):
+    """Each model beside `fast`, inland and on the coast."""
+    for name, source in (("inland", scene(2048)), ("coastal", scene(2048, "coast", coast=True))):
+        costs = {m: run(upscale(source, "--model", m)) for m in ("fast", "pcfi", "ngstgan")}
+        for model, (seconds, megabytes) in costs.items():
+            ratio = seconds / costs["fast"].seconds
+            print(f"| {model}, {name} | {seconds:.1f} s | {ratio:.1f} | {megabytes:.0f} MB |")
+
+
+def peers(given):
+    source, pan, runs = scene(2048), scene(2048, "pan", pan=True), given.runs
     race("2,048², gdalwarp", [upscale(source)], [[*WARP, source, "out/a.tif"]], runs)
     opensr = [sys.executable, HERE / "opensr_peer.py", source, "out/a.tif"]
     race("2,048², opensr-utils", [upscale(source)], [opensr], runs)
@@ -124,8 +137,8 @@ def peers(runs):
     )
 
 
-def start(runs):
-    bare = [[sys.executable, "-c", "import rasterio"]]
+def start(given):
+    bare, runs = [[sys.executable, "-c", "import rasterio"]], given.runs
     race("--help", [[*RSISR, "--help"]], bare, 5 * runs)
     race("inspect", [[*RSISR, "inspect", scene(7700)]], bare, 5 * runs)
 
@@ -134,12 +147,11 @@ def networks(_):
     subprocess.run([sys.executable, HERE / "networks.py"], check=True)
 
 
-def memory(_):
-    """A whole scene would take `ngstgan` an hour, so it gets a strip of the full width."""
-    strip = "--bbox", "0,3280000,1000000,3280300", "--bbox-crs", "EPSG:32616"
-    for model, side, part in (("pcfi", 7700, ()), ("pcfi", 2435, ()), ("ngstgan", 7700, strip)):
-        cost = run(upscale(scene(side), "--model", model, *part))
-        print(f"{model}, {'a strip of ' if part else ''}{side}²: {cost.megabytes:.0f} MB")
+def memory(given):
+    """On a whole coastal scene, whose tiles come in the most shapes."""
+    for model in ("pcfi", "ngstgan"):
+        cost = run(upscale(scene(given.side, "coast", coast=True), "--model", model))
+        print(f"{model}, {given.side}²: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s")
 
 
 def others(_):
@@ -168,7 +180,7 @@ def others(_):
         )
         west, north = 459075 + 15 * side, 3393255 - 15 * side
         box = "--bbox", f"{west},{north - 3000},{west + 3000},{north}", "--bbox-crs", "EPSG:32616"
-        api = f"import rsisr; rsisr.upscale({source!r}, 'out/result.tif')"
+        six = scene(side, "six", swir=True)
         build = [
             *RSISR,
             "build-dataset",
@@ -180,13 +192,17 @@ def others(_):
         ]
         jobs = {
             "tiled stack": upscale(source),
-            "the same from Python": [sys.executable, "-c", api],
+            "the same from Python": in_python("upscale", source, "out/a.tif"),
             "striped stack": upscale(scene(side, "striped", tiled=False)),
             ".tar": upscale(archive),
             "--grid native": upscale(source, "--grid", "native"),
             "--like, another zone": upscale(source, "--like", zone),
             "--bbox of 3 km": upscale(source, *box),
-            "six bands": upscale(scene(side, "six", swir=True), "--bands", "all"),
+            "six bands": upscale(six, "--bands", "all"),
+            "six bands from Python": in_python("upscale", six, "out/a.tif", bands="all"),
+            "--uncertainty": upscale(source, "--uncertainty", "out/sigma.tif"),
+            "--stac-item": upscale(source, "--stac-item"),
+            "a COG guide from Python": in_python("upscale", source, "out/a.tif", guide=reference),
             "a COG guide": upscale(source, "--guide", reference),
             "a JPEG 2000 guide": upscale(
                 source, "--guide", scene(side, "S2", "jp2", "write_guide", driver="JP2OpenJPEG")
@@ -199,22 +215,26 @@ def others(_):
             rows.setdefault(name, []).append(f"{run(command).seconds:.1f} s")
     for name, times in rows.items():
         print(f"| {name} | {' | '.join(times)} |")
-    crops = [shutil.copy(scene(128), f"crop{index}.tif") for index in range(100)]
+    small = [shutil.copy(scene(128), f"crop{index}.tif") for index in range(100)]
     print(
-        f"100 crops of 128²: {run([*RSISR, 'upscale', *crops, '--out-dir', 'out']).seconds:.1f} s"
+        f"100 crops of 128²: {run([*RSISR, 'upscale', *small, '--out-dir', 'out']).seconds:.1f} s"
     )
 
 
-GROUPS = {group.__name__: group for group in (full, stages, peers, start, networks, memory, others)}
+GROUPS = {
+    group.__name__: group for group in (full, peers, crops, models, start, networks, memory, others)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--side", type=int, default=7700, help="of a whole scene")
+    parser.add_argument("--crops", nargs="+", default=[], type=lambda path: Path(path).resolve())
     parser.add_argument("--folder", help="keeps the generated scenes between runs")
     given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(given.folder or scratch)
         for group in given.only:
-            GROUPS[group](given.runs)
+            GROUPS[group](given)
