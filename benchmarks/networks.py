@@ -1,6 +1,8 @@
 """NGSTGAN's generator beside spandrel's SwinIR of the same depth and width, on a CPU or a GPU.
 
-python benchmarks/networks.py [--device cuda]
+python benchmarks/networks.py [--device cuda] [--no-peer]
+
+It needs no rasterio.
 """
 
 import argparse
@@ -13,7 +15,7 @@ from unittest.mock import MagicMock
 import torch
 
 from rsisr.cli.process import tune
-from rsisr.engine import Model
+from rsisr.nets import onednn
 from rsisr.nets.catalog import shipped_weights
 from rsisr.nets.hardware import (
     choose_device,
@@ -22,6 +24,7 @@ from rsisr.nets.hardware import (
     usable_cores,
     use_threads,
 )
+from rsisr.nets.linear import MARGIN
 from rsisr.nets.swin import Dense
 from rsisr.nets.weights import load_network
 
@@ -59,12 +62,15 @@ def tiles_per_second(network, tiles):
     return max(rate, cores * len(tiles) / apart)
 
 
-def own_rate(model):
+def own_rate(name, device, precision):
     """Useful pixels a second: the halo is paid for, and not counted."""
-    tile = model.recipe.tile_size
-    side = tile + 2 * model.network.halo(1)
-    tiles = torch.rand(model.default_batch, 4, side, side, device=model.device)
-    return tile**2 * tiles_per_second(model.network, tiles)
+    integers = precision == "auto" and device.type == "cpu" and onednn.has_integers()
+    network = load_network(shipped_weights(name))
+    network.for_inference(device, choose_precision(precision, device), integers)
+    tile = network.recipe.tile_size
+    side = tile + 2 * network.halo(1)
+    tiles = torch.rand(8 if device.type == "cuda" else 1, 4, side, side, device=device)
+    return tile**2 * tiles_per_second(network, tiles)
 
 
 def swinir_rate(device):
@@ -77,22 +83,18 @@ def swinir_rate(device):
     return max(rates)
 
 
-def training(device, precision):
+def training_rate(network, margin, device):
     """Pixels a second through a forward pass, a backward pass and AdamW."""
-    ours = load_network(shipped_weights("ngstgan")).to(device)
-    ours.precision = choose_precision(precision, device)
-    batch, rates = 32 if device.type == "cuda" else 4, []
-    for network, side in ((ours, 40), (swinir(device), 32)):
-        optimizer = torch.optim.AdamW(network.parameters())
-        image = torch.rand(batch, 4, side, side, device=device)
+    batch, side = 32 if device.type == "cuda" else 4, 32 + 2 * margin
+    optimizer = torch.optim.AdamW(network.parameters())
+    image = torch.rand(batch, 4, side, side, device=device)
 
-        def step(network=network, optimizer=optimizer, image=image):
-            optimizer.zero_grad()
-            network(image).abs().mean().backward()
-            optimizer.step()
+    def step():
+        optimizer.zero_grad()
+        network(image).abs().mean().backward()
+        optimizer.step()
 
-        rates.append(batch * 32**2 / seconds(step, device))
-    return rates
+    return batch * 32**2 / seconds(step, device)
 
 
 def ceiling(device):
@@ -104,24 +106,27 @@ def ceiling(device):
     )
 
 
-def rows(device="auto"):
-    yield f"| float32 matrix product | {ceiling(choose_device(device)) / 1e9:.0f} G/s | | |"
+def rows(device, has_peer):
+    def row(title, ours, peer=None):
+        beside = f"{peer:,.0f} px/s | {ours / peer:.2f}" if peer else "|"
+        return f"| {title} | {ours:,.0f} px/s | {beside} |"
+
+    yield f"| float32 matrix product | {ceiling(device) / 1e9:.0f} G/s | | |"
+    peer = has_peer and swinir_rate(device)
     for precision in ("auto", "float32"):
-        model = Model.load(shipped_weights("ngstgan"), device=device, precision=precision)
-        name = f"{model.device.type}, {str(model.network.precision).removeprefix('torch.')}"
-        for work, (ours, peer) in (
-            ("inference", (own_rate(model), swinir_rate(model.device))),
-            ("training step", training(model.device, precision)),
-        ):
-            rates = f"{ours:,.0f} px/s | {peer:,.0f} px/s"
-            yield f"| ngstgan {work}, {name} | {rates} | {ours / peer:.2f} |"
-        fast = Model.load(shipped_weights("fast"), device=device, precision=precision)
-        yield f"| fast inference, --precision {precision} | {own_rate(fast):,.0f} px/s | | |"
+        yield row(f"ngstgan, {precision}", own_rate("ngstgan", device, precision), peer)
+        yield row(f"fast, {precision}", own_rate("fast", device, precision))
+    ours = load_network(shipped_weights("ngstgan")).to(device)
+    ours.precision = choose_precision("auto", device)
+    peer = has_peer and training_rate(swinir(device), 0, device)
+    yield row("ngstgan, a training step", training_rate(ours, MARGIN, device), peer)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--no-peer", action="store_true")
+    given = parser.parse_args()
     tune()
-    for row in rows(parser.parse_args().device):
-        print(row, flush=True)
+    for line in rows(choose_device(given.device), not given.no_peer):
+        print(line, flush=True)

@@ -123,7 +123,7 @@ class StageTrainer:
 
     def save_best(self, folder: RunFolder, header: Header) -> None:
         # The model keeps its own plan, and its ranges for 8-bit inference.
-        peaks = getattr(self.model.body, "peaks", [])
+        peaks = self.model.chain.peaks if self.model.chain else []
         header = replace(header, recipe=self.model.recipe, peaks=peaks)
         folder.write(folder.best, encode_weights(self.model, header, self.stages))
 
