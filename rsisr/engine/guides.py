@@ -48,6 +48,7 @@ class DateGuide(Guide):
     """
 
     slot: int
+    limit: Box | None = None  # the scene's pixels outside which it is not used
 
 
 class GuideWindow(NamedTuple):
@@ -64,12 +65,14 @@ def read_dates(
     lacking: dict[int, Values] = {}
     for guide in guides:
         left = lacking.setdefault(guide.slot, valid[None].astype(np.float32))
-        if not (left > 1e-3).any():
+        allowed = (guide.limit or box) & box
+        if allowed.is_empty or not (left[0][allowed.within(box)] > 1e-3).any():
             continue
         values, known = guide.raster.read(box.scaled(3))
         if not known.any():
             continue
-        clear = _block_sums(known.view(np.uint8)) == 9
+        clear = np.zeros_like(valid)
+        clear[allowed.within(box)] = (_block_sums(known.view(np.uint8)) == 9)[allowed.within(box)]
         if reflectance is not None:
             excess = _block_sums(values[0:3:2]) / 9 - reflectance[0:3:2]
             clear &= ~_wide_parts(np.minimum(*excess) > _CLOUD_EXCESS)

@@ -11,6 +11,7 @@ from rsisr.align.pan import fit_pan
 from rsisr.align.sample import NoMatchError
 from rsisr.bands import CORE_BANDS, stand_ins
 from rsisr.engine import DateGuide, Encoding, Guide, PanGuide, Report, Settings
+from rsisr.grids.mapping import PixelMap
 from rsisr.grids.resampling import Regridded
 from rsisr.jobs.dates import Candidate, choose_dates, open_reference
 from rsisr.jobs.plan import first_notes, require_units
@@ -23,6 +24,8 @@ from rsisr.readers.reprojection import undo_resampling
 
 # Reflectance per unit, type and nodata. Sentinel-2's is signed, so that dark water is not clipped.
 UNITS = {"reflectance": (1.0, "float32", float("nan")), "sentinel2": (1e-4, "int16", -32768.0)}
+
+_EDGE_FADE = 8  # pixels in which a guide fades out, with room for its shift
 
 
 @dataclass
@@ -157,5 +160,10 @@ def _add_date(prepared: Prepared, date: Candidate, closing: ExitStack) -> None:
         return closing.enter_context(open_reference(source, "--guide", scene))
 
     registered = RegisteredDate(scene, date.grid, open_guide)
-    prepared.guides.append(guide := DateGuide(registered, date.slot))
+    # Where the first date of a frame fades out at its edge, so would every later one. Kept
+    # away from there, they are opened only for cloud.
+    is_repeat = any((d.slot, d.grid) == (date.slot, date.grid) for d, _ in prepared.dates.values())
+    frame = PixelMap(date.grid, scene.grid).target_box(date.grid.box) if is_repeat else None
+    guide = DateGuide(registered, date.slot, frame and frame.padded(-_EDGE_FADE))
+    prepared.guides.append(guide)
     prepared.dates[guide] = date, registered

@@ -176,6 +176,13 @@ def test_a_folder_gives_each_part_its_nearest_clear_date_with_no_edge(tmp_path, 
     assert shares["west.tif"] + shares["east.tif"] == pytest.approx(0.5, abs=0.08)
 
 
+def test_further_dates_of_a_frame_are_not_used_behind_a_clear_one(tmp_path, scene):
+    west = OTHER[:, :, :140]
+    dates = [write_guide(tmp_path / f"{day}.tif", west, f"2020-07-0{day}") for day in (1, 2, 3, 4)]
+    used = upscaled(scene.path, guide=dates).result.guides
+    assert [guide["name"] for guide in used] == ["1.tif", "2.tif"]
+
+
 def test_tiles_leave_no_seam(tmp_path, scene):
     partial = farmland(2)
     partial[:, :, :130] = np.nan
