@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rsisr.jobs.series.run import Series, series
     from rsisr.training.run import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "ArrayResult",
     "Result",

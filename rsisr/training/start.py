@@ -122,7 +122,9 @@ def shipped_start(recipe: Recipe) -> str | None:
 def resumed(state: Progress, request: RunOptions, dataset: str, folder: Path) -> Progress:
     """The stored run. Only its number of steps may change."""
     stored, asked = state.recipe, request.applied_to(state.recipe)
-    network = find_recipe(request.model).network if request.model else stored.network
+    # A shipped model's name still means this run, even if a later release has reshaped it.
+    is_same = request.model in (None, stored.name)
+    network = stored.network if is_same else find_recipe(str(request.model)).network
     changes = {
         "dataset": dataset != state.dataset,
         "--model": network != stored.network,

@@ -37,6 +37,7 @@ class Trainer:
         self.ranks, self.seed, self.plan = ranks, seed, model.recipe.training
         self.sampler, plan = Sampler(dataset, self.plan.patch_size, model.multiple), self.plan
         self.steps = plan.steps if model.body else 0
+        _check_frozen(model)
         self.learner = Learner(model, plan, ranks)
         self.parts: Parts = {"model": model, "optimizer": self.learner.optimizer}
         self.images = validation_set(dataset, model, ranks.device)
@@ -155,3 +156,17 @@ class Trainer:
             orientation = int(torch.randint(8, (), generator=random))
             batch = batch._replace(target=self.teacher.target(batch, orientation))
         return batch, routes
+
+
+def _check_frozen(model: Upscaler) -> None:
+    names = [name for name, weight in model.named_parameters() if weight.requires_grad]
+    frozen = model.recipe.training.frozen
+    for start in frozen:
+        if not any(name.startswith(start) for name in names):
+            raise TrainingError(
+                model.recipe.name,
+                f"it has no layer {start!r} to freeze",
+                "use names as its weights file has them",
+            )
+    if frozen and all(name.startswith(frozen) for name in names):
+        raise TrainingError(model.recipe.name, "every layer is frozen", "leave some to learn")

@@ -155,6 +155,32 @@ def test_the_gan_logs_every_loss_and_teaches_the_discriminator(tmp_path, dataset
     assert (read_header(best).recipe.name, read_header(best).steps > 0) == ("tiny-gan", True)
 
 
+def test_frozen_layers_stay_while_a_picture_loss_teaches_the_rest(
+    tmp_path, dataset, recipe, backbone
+):
+    def run(name, frozen, steps):
+        plan = f'frozen = ["{frozen}"]\nperceptual_distance = "picture"'
+        options = {"steps": steps, "gan": True, "backbone": backbone, "init": "none"}
+        return load_file(train(data, tmp_path / name, model=recipe(NGSTGAN, plan), **options))
+
+    data = dataset()
+    short, long = (run(f"{steps}", "body.groups.0", steps) for steps in (2, 4))
+    changed = {name for name in short if (short[name] != long[name]).any()}
+    assert "body.groups.1.conv.weight" in changed
+    assert not any(name.startswith("body.groups.0") for name in changed)
+    for frozen, cause in (("body.group.0", "no layer 'body.group.0'"), ("", "every layer")):
+        with pytest.raises(TrainingError, match=cause):
+            run("wrong", frozen, 2)
+
+
+def test_a_run_resumes_under_its_models_name_whatever_shape_now_ships(tmp_path, dataset, recipe):
+    data, model = dataset(), recipe(PCFI)
+    model.write_text(model.read_text().replace('"tiny"', '"pcfi"'))
+    train(data, tmp_path / "run", model=model, steps=1)
+    train(data, tmp_path / "run", model="pcfi", steps=2, resume=True)
+    assert log_of(tmp_path / "run")[-1]["step"] == 2
+
+
 def test_a_backbone_that_cannot_be_had_is_an_error(tmp_path, dataset, recipe, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ModelError, match=r"vgg16\.tv_in1k: cannot be fetched"):
