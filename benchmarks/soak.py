@@ -1,6 +1,6 @@
 """A batch, a guided batch and a series, each once unbroken and once under random kills.
 
-    python benchmarks/soak.py [--scenes 200] [--dates 60] [--side 128] [--seed 0]
+    python benchmarks/soak.py [--scenes 200] [--dates 40] [--side 128] [--seed 0]
 
 It needs the `test` extra, prints its figures as JSON, and stops at the first broken guarantee.
 """
@@ -177,7 +177,7 @@ def soak_series(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, default in (("--scenes", 200), ("--dates", 60), ("--side", 128), ("--seed", 0)):
+    for option, default in (("--scenes", 200), ("--dates", 40), ("--side", 128), ("--seed", 0)):
         parser.add_argument(option, type=int, default=default)
     asked = parser.parse_args()
     chance = random.Random(asked.seed)

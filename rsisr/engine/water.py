@@ -13,7 +13,7 @@ from rsisr.nets import kernels
 from rsisr.nets.linear import MARGIN
 
 # Reflectance by which a pixel differs from its 3 × 3 mean. The first is seven times the noise.
-_CALM, _ROUGH = 0.002, 0.003
+_CALM, _ROUGH = 0.002, 0.006
 # A network's correction ends within 7 pixels of its cause. Keeping it whole conserves the mean.
 _KEPT, _FADE = 6, 2
 _GREEN, _NIR = map(CORE_BANDS.index, (Band.GREEN, Band.NIR))

@@ -108,6 +108,8 @@ class _Job:
         if self.report is not None:
             routes = {name: self.report.routes[name] for name in recipe.routes} or None
             notes, guides = self.notes | grid, self.guides
+            paths = (path for each in whole for path in each.paths.values() if path != each.image)
+            notes |= {"also": others} if (others := ", ".join(map(str, paths))) else {}
             result = replace(result, status="done", notes=notes, routes=routes, guides=guides)
         seconds = time.perf_counter() - started - self.waited
         return replace(result, outputs=tuple(each.image for each in whole), seconds=seconds)

@@ -24,6 +24,7 @@ def test_classes_follow_the_ground_and_are_counted_and_mapped(tmp_path):
     assert (routes.pixels[0, :, :100] == 0).all()
     assert (routes.pixels[0, 50:-50, -100:-50] == 2).all()
     assert min(result.result.routes.values()) > 0
+    assert result.result.notes["also"] == str(routes.path)
     assert sum(result.result.routes.values()) == 7 * 15  # the patches lie on the map's lattice
     with rasterio.open(routes.path) as raster:
         assert len({raster.colormap(1)[value] for value in range(3)}) == 3
