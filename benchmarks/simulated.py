@@ -224,8 +224,8 @@ def perceptual(given, scratch):
             correction = trial.inner(result - trial.cubic)
             by_phase = correction.reshape(4, -1, 3, correction.shape[2] // 3, 3).mean((1, 3))
             grid = np.sqrt(by_phase.var((1, 2)).mean()) / correction.std()
-            table.add(name, place, [trial.gain(result), 100 * distance, 100 * grid])
-    print_table("method", ["gain, dB", "LPIPS × 100", "30 m grid, %"], table.means())
+            table.add(name, place, [100 * distance, 100 * grid])
+    print_table("method", ["LPIPS × 100", "30 m grid, %"], table.means())
 
 
 GROUPS = {

@@ -106,7 +106,7 @@ def crops(given):
 
 def models(_):
     """Each model beside `fast`, inland and on the coast."""
-    for name, source in (("inland", scene(2048)), ("coastal", scene(2048, "coast", coast=True))):
+    for name, source in (("inland", scene(1536)), ("coastal", scene(1536, "coast", coast=True))):
         costs = {m: run(upscale(source, "--model", m)) for m in ("fast", "pcfi", "ngstgan")}
         for model, (seconds, megabytes) in costs.items():
             ratio = seconds / costs["fast"].seconds
@@ -162,7 +162,7 @@ def others(_):
         with tarfile.open(archive, "w") as tar:
             for band in range(4):
                 tar.add(scene(side, f"band{band}", bands=[band]), f"{PRODUCT}_B{band + 2}.TIF")
-        reference, zone = scene(side, "S2", maker="write_guide"), f"zone-{side}.tif"
+        reference, zone = scene(side, "S2", maker="write_guide"), f"zone-{side}.vrt"
         run(
             [
                 "gdalwarp",
@@ -201,7 +201,7 @@ def others(_):
             "six bands": upscale(six, "--bands", "all"),
             "six bands from Python": in_python("upscale", six, "out/a.tif", bands="all"),
             "--uncertainty": upscale(source, "--uncertainty", "out/sigma.tif"),
-            "--stac-item": upscale(source, "--stac-item"),
+            "--stac-item": upscale(archive, "--stac-item"),
             "a COG guide from Python": in_python("upscale", source, "out/a.tif", guide=reference),
             "a COG guide": upscale(source, "--guide", reference),
             "a JPEG 2000 guide": upscale(
